@@ -1,0 +1,15 @@
+find_package(Threads REQUIRED)
+find_package(absl CONFIG REQUIRED)
+
+# Current Protocol Buffers ship a CMake package; Debian's 3.21 is found by CMake's own module.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED)
+
+# Both are used as headers only.
+find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

@@ -1,0 +1,50 @@
+# Compiler settings for every target. Sets EMBEDSERVE_HAS_CUDA.
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+include_directories(${PROJECT_SOURCE_DIR})
+
+# Both back ends must give the same bits, so no compiler may fuse a multiply and an add by itself.
+# The other two math flags change no result: they let loops with sqrt and comparisons vectorise.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-trapping-math;-Wall;-Wextra>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr>"
+  "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffp-contract=off,-Wall>")
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${EMBEDSERVE_WERROR})
+
+if(EMBEDSERVE_SANITIZE)
+  add_compile_options(
+    "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${EMBEDSERVE_SANITIZE};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${EMBEDSERVE_SANITIZE})
+endif()
+
+set(EMBEDSERVE_HAS_CUDA OFF)
+if(EMBEDSERVE_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
+    endif()
+    set(CMAKE_CUDA_STANDARD 20)
+    set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+    enable_language(CUDA)
+    set(EMBEDSERVE_HAS_CUDA ON)
+  elseif(NOT EMBEDSERVE_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "EMBEDSERVE_CUDA is ${EMBEDSERVE_CUDA}, but nvcc was not found")
+  endif()
+endif()
+if(EMBEDSERVE_HAS_CUDA)
+  message(STATUS "embedserve: building with CUDA ${CMAKE_CUDA_COMPILER_VERSION}")
+else()
+  message(STATUS "embedserve: building without CUDA")
+endif()

@@ -1,0 +1,7 @@
+# The row math, the jobs and the device interface.
+add_library(embedserve_kernels STATIC memory_pool.cc)
+target_include_directories(embedserve_kernels SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR})
+target_link_libraries(embedserve_kernels PUBLIC absl::statusor absl::strings absl::synchronization)
+
+add_subdirectory(cpu)
+add_subdirectory(cuda)

@@ -1,0 +1,18 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+# embedserve_test(name SOURCES ... LIBRARIES ...) builds a GoogleTest program and registers it.
+function(embedserve_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${test_SOURCES})
+  target_link_libraries(${name} PRIVATE ${test_LIBRARIES} GTest::gmock GTest::gtest_main)
+  # Optimising test bodies takes longer than running them.
+  target_compile_options(${name} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-O1>)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${name} TIMEOUT 600)
+endfunction()
+
+add_subdirectory(kernels)
+add_subdirectory(server)
+add_subdirectory(client)
+add_subdirectory(end_to_end)
