@@ -1,0 +1,2 @@
+add_library(embedserve_kernels_cuda STATIC no_cuda.cc)
+target_link_libraries(embedserve_kernels_cuda PUBLIC embedserve_kernels)
