@@ -1,0 +1,94 @@
+# shellcheck shell=bash
+# Functions that install what is missing and do nothing otherwise. System packages come from apt;
+# all else goes under $CACHE, which is safe to delete.
+
+ROOT=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
+CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/embedserve
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    die "this needs root, and sudo is not installed: $*"
+  fi
+}
+
+# need_packages NAME...: Debian packages.
+need_packages() {
+  if ! command -v apt-get >/dev/null; then
+    say "There is no apt here; assuming that the equivalents of these are installed: $*"
+    return
+  fi
+  local name missing=()
+  for name; do
+    # shellcheck disable=SC2016 # The ${...} is dpkg-query's own.
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+      missing+=("$name")
+  done
+  ((${#missing[@]})) || return 0
+  say "Installing ${missing[*]}"
+  as_root apt-get update -qq >&2 || say "apt-get update failed; trying the lists at hand"
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
+}
+
+# provide DIRECTORY RECIPE COMMAND...: makes DIRECTORY anew with COMMAND, unless COMMAND has already
+# succeeded there for the same RECIPE.
+provide() (
+  local directory=$1 recipe=$2
+  shift 2
+  mkdir -p "$CACHE" && exec 9>"$directory.lock" && flock 9 || return
+  [[ -f $directory/.recipe && $(<"$directory/.recipe") == "$recipe" ]] && return
+  say "Setting up $directory"
+  rm -rf "$directory" && "$@" >&2 && echo "$recipe" >"$directory/.recipe"
+)
+
+create_venv() {
+  python3 -m venv "$1" && "$1/bin/pip" install --quiet --no-compile --requirement "$2"
+}
+
+# need_venv NAME: the virtual environment $CACHE/NAME, with scripts/requirements/NAME.txt.
+need_venv() {
+  local requirements=$ROOT/scripts/requirements/$1.txt
+  python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv ca-certificates || return
+  provide "$CACHE/$1" "$(python3 --version && cat "$requirements")" \
+    create_venv "$CACHE/$1" "$requirements"
+}
+
+# Activates the environment in which the project's Python code runs.
+use_python() {
+  need_venv python
+  export VIRTUAL_ENV=$CACHE/python PATH=$CACHE/python/bin:$PATH
+}
+
+# Prefers the user's own conda client, which knows their mirrors and proxies.
+create_conda_env() {
+  local client
+  for client in micromamba mamba conda; do
+    if command -v "$client" >/dev/null; then
+      "$client" create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
+      return
+    fi
+  done
+  need_venv rattler && "$CACHE/rattler/bin/python" "$ROOT/scripts/create_conda_env.py" "$@"
+}
+
+# need_conda_env NAME SPEC...: the environment $CACHE/NAME, with these packages from conda-forge.
+need_conda_env() {
+  provide "$CACHE/$1" "${*:2}" create_conda_env "$CACHE/$1" "${@:2}"
+}
+
+# need_tool NAME: puts a program that Debian lacks on PATH, from conda-forge.
+need_tool() {
+  command -v "$1" >/dev/null && return
+  need_conda_env "$1" "$1=1" && PATH=$PATH:$CACHE/$1/bin
+}
