@@ -1,5 +1,9 @@
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
+if(absl_VERSION VERSION_GREATER_EQUAL 20250814)
+  # It deprecates the only spelling of MutexLock and Mutex::Lock that Debian's Abseil has.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 
 # Current Protocol Buffers ship a CMake package; Debian's 3.21 is found by CMake's own module.
 find_package(Protobuf CONFIG QUIET)
