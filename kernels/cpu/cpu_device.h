@@ -6,9 +6,6 @@
 
 namespace embedserve::kernels {
 
-// The cores that this process may use, given its affinity and its container's quota.
-int UsableCores();
-
 // The host as a device. Its lanes finish each operation before they return, on the calling thread
 // and on `threads` - 1 workers that they share.
 std::unique_ptr<Device> NewCpuDevice(int threads);

@@ -1,0 +1,30 @@
+// The CPU kernels. Each does the part [first, last) of a job, on the calling thread, with the best
+// instruction set that the machine has. Those that return a number count saturated values.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kernels/cpu/grouping.h"
+#include "kernels/jobs.h"
+
+namespace embedserve::kernels::cpu {
+
+const char* InstructionSet();
+
+void LookupBags(const LookupJob& job, size_t first, size_t last);
+
+void FillRows(const FillJob& job, size_t first, size_t last);
+int64_t WriteRows(const WriteJob& job, size_t first, size_t last);
+
+// Steps the rows whose first contribution is in the part.
+int64_t UpdateRows(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
+                   size_t last);
+
+// The nodes of `level` are numbered through all of the tree's parts.
+void RecomputeLevel(const WeightTree& tree, int level, size_t first, size_t last);
+void DrawPositions(const DrawJob& job, size_t first, size_t last);
+void ScorePositions(const ScoreJob& job, size_t first, size_t last);
+
+}  // namespace embedserve::kernels::cpu

@@ -1,0 +1,122 @@
+#include <cstring>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/lookup.cc"
+#include "hwy/foreach_target.h"  // Compiles this file once for each instruction set.
+#include "kernels/cpu/rows-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embedserve::kernels::cpu::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+struct TableRows {
+  const T* rows;
+  size_t dim;
+  std::span<const uint32_t> slots;
+  const float* weights;
+
+  size_t size() const { return slots.size(); }
+  const T* Row(size_t i) const { return rows + slots[i] * dim; }
+  float Weight(size_t i) const { return weights[i]; }
+};
+
+// Calls `produce(float* values)` and leaves the values, rounded, as output row `row`.
+template <class Produce>
+HWY_INLINE void Emit(const LookupJob& job, size_t row, Produce produce) {
+  const int dim = job.table.dim;
+  if (job.out_dtype == Dtype::kFloat32) {
+    produce(static_cast<float*>(job.out) + row * dim);
+    return;
+  }
+  HWY_ALIGN float values[2 * kMaxDim];
+  produce(values);
+  if (job.out_dtype == Dtype::kFloat16) {
+    NarrowRow(values, dim, static_cast<Float16*>(job.out) + row * dim);
+  } else {
+    NarrowRow(values, dim, static_cast<BFloat16*>(job.out) + row * dim);
+  }
+}
+
+template <class T>
+void Gather(const LookupJob& job, size_t first, size_t last) {
+  const TableView& table = job.table;
+  const std::span<const uint32_t> slots = job.bags.slots;
+  const size_t out_bytes = size_t{1} * table.dim * SizeOf(job.out_dtype);
+  for (size_t i = first; i < last; ++i) {
+    const uint32_t ahead = slots[std::min(i + kPrefetchRows, last - 1)];
+    if (ahead != kNone) Prefetch(table.Row<T>(ahead), table.dim * sizeof(T));
+    std::byte* out = static_cast<std::byte*>(job.out) + i * out_bytes;
+    if (slots[i] == kNone) {
+      std::memset(out, 0, out_bytes);
+    } else if (table.dtype == job.out_dtype) {
+      std::memcpy(out, table.Row<T>(slots[i]), out_bytes);
+    } else {
+      Emit(job, i,
+           [&](float* values) HWY_ATTR { WidenRow(table.Row<T>(slots[i]), table.dim, values); });
+    }
+  }
+}
+
+template <class T, Fold kFold>
+void Pool(const LookupJob& job, size_t first, size_t last) {
+  const int dim = job.table.dim;
+  const Bags& bags = job.bags;
+  const TableRows<T> list{job.table.Row<T>(0), static_cast<size_t>(dim), bags.slots, bags.weights};
+  for (size_t i = bags.Begin(first), end = std::min(i + kPrefetchRows, list.size()); i < end; ++i) {
+    Prefetch(list.Row(i), dim * sizeof(T));
+  }
+  for (size_t bag = first; bag < last; ++bag) {
+    const uint32_t from = bags.Begin(bag);
+    const uint32_t to = bags.Begin(bag + 1);
+    Emit(job, bag, [&](float* values) HWY_ATTR {
+      if (from == to) {
+        std::fill_n(values, dim, 0.0F);
+        return;
+      }
+      FoldRows<kFold>(list, from, to, dim, values);
+      if (job.pooling == Pooling::kMean && to - from > 1) {
+        const auto count = static_cast<float>(to - from);
+        for (int c = 0; c < dim; ++c) values[c] /= count;
+      }
+    });
+  }
+}
+
+void Lookup(const LookupJob& job, size_t first, size_t last) {
+  WithType(job.table.dtype, [&]<class T>() {
+    if (job.pooling == Pooling::kNone) {
+      Gather<T>(job, first, last);
+    } else if (job.pooling == Pooling::kMax) {
+      Pool<T, Fold::kMax>(job, first, last);
+    } else if (job.bags.weights != nullptr) {
+      Pool<T, Fold::kWeightedSum>(job, first, last);
+    } else {
+      Pool<T, Fold::kSum>(job, first, last);
+    }
+  });
+}
+
+const char* TargetName() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace embedserve::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embedserve::kernels::cpu {
+
+HWY_EXPORT(Lookup);
+HWY_EXPORT(TargetName);
+
+void LookupBags(const LookupJob& job, size_t first, size_t last) {
+  HWY_DYNAMIC_DISPATCH(Lookup)(job, first, last);
+}
+
+const char* InstructionSet() { return HWY_DYNAMIC_DISPATCH(TargetName)(); }
+
+}  // namespace embedserve::kernels::cpu
+#endif

@@ -1,0 +1,177 @@
+// Operations on whole rows. Highway compiles this once for each instruction set, hence the guard.
+#if defined(EMBEDSERVE_KERNELS_CPU_ROWS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef EMBEDSERVE_KERNELS_CPU_ROWS_INL_H
+#undef EMBEDSERVE_KERNELS_CPU_ROWS_INL_H
+#else
+#define EMBEDSERVE_KERNELS_CPU_ROWS_INL_H
+#endif
+
+#include <algorithm>
+#include <cstddef>
+#include <type_traits>
+
+#include "hwy/highway.h"
+#include "kernels/jobs.h"
+#include "kernels/math/order.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace embedserve::kernels::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr size_t kCacheLine = 64;
+// Far enough to cover the latency of memory, near enough for the rows to stay in the first cache.
+inline constexpr size_t kPrefetchRows = 16;
+
+// The hardware follows on by itself in a longer row.
+HWY_INLINE void Prefetch(const void* start, size_t bytes) {
+  constexpr size_t kMostBytes = 1024;
+  const char* first = static_cast<const char*>(start);
+  const size_t span = std::min(bytes, kMostBytes);
+  for (size_t i = 0; i < span; i += kCacheLine) __builtin_prefetch(first + i);
+  __builtin_prefetch(first + span - 1);
+}
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> LoadWidened(D d, const T* values) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(d, values);
+  } else if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, Widen(*values));
+  } else {
+    using Lane = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
+    return hn::PromoteTo(d,
+                         hn::LoadU(hn::Rebind<Lane, D>(), reinterpret_cast<const Lane*>(values)));
+  }
+}
+
+template <class T>
+HWY_INLINE void WidenRow(const T* HWY_RESTRICT row, int dim, float* HWY_RESTRICT out) {
+  const hn::ScalableTag<float> d;
+  constexpr int kLanes = hn::MaxLanes(d);
+  int c = 0;
+  for (; c + kLanes <= dim; c += kLanes) hn::StoreU(LoadWidened(d, row + c), d, out + c);
+  for (; c < dim; ++c) out[c] = Widen(row[c]);
+}
+
+template <class T>
+HWY_INLINE void NarrowRow(const float* HWY_RESTRICT values, int dim, T* HWY_RESTRICT out) {
+  for (int c = 0; c < dim; ++c) out[c] = Narrow<T>(values[c]);
+}
+
+template <class Sum>
+HWY_INLINE Sum SumOfSquares(const float* values, int dim) {
+  Sum sums[kSquareLanes] = {};
+  for (int base = 0; base < dim; base += kSquareLanes) {
+    const int count = std::min(kSquareLanes, dim - base);
+    for (int i = 0; i < count; ++i) sums[i] = AddSquare(sums[i], values[base + i]);
+  }
+#pragma GCC unroll 7
+  for (int half = kSquareLanes / 2; half > 0; half /= 2) {
+    for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  return sums[0];
+}
+
+HWY_INLINE void KeepMaxNorm(const TableView& table, float* values) {
+  if (std::isinf(table.max_norm)) return;
+  const float scale = NormScale(SumOfSquares<double>(values, table.dim), table.max_norm);
+  for (int c = 0, dim = table.dim; c < dim; ++c) values[c] *= scale;
+}
+
+enum class Fold : uint8_t { kSum, kWeightedSum, kMax };
+
+template <Fold kFold, class D, class V>
+HWY_INLINE V Combine(D d, V so_far, V value, float weight) {
+  if constexpr (kFold == Fold::kSum) {
+    return hn::Add(so_far, value);
+  } else if constexpr (kFold == Fold::kMax) {
+    return hn::IfThenElse(hn::Gt(value, so_far), value, so_far);
+  } else if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, fmaf(weight, hn::GetLane(value), hn::GetLane(so_far)));
+  } else {
+    static_assert(hn::MaxLanes(D()) > 1 && HWY_NATIVE_FMA);
+    return hn::MulAdd(hn::Set(d, weight), value, so_far);
+  }
+}
+
+// A List is a sequence of rows: size(), Row(i) and Weight(i).
+//
+// Folds rows [from, to) left to right, holding kVectors of columns in registers at a time. The
+// last pass is moved back to end with the row; its first columns just get the same values again.
+template <Fold kFold, int kVectors, class D, class List>
+HWY_INLINE void FoldInPasses(D d, const List& list, size_t from, size_t to, int dim, float* out) {
+  constexpr int kLanes = hn::MaxLanes(D());
+  constexpr int kWidth = kVectors * kLanes;
+  for (int pass = 0; pass < dim; pass += kWidth) {
+    const int column = std::min(pass, dim - kWidth);
+    hn::Vec<D> folded[kVectors];
+    for (auto& vector : folded) vector = hn::Set(d, kFold == Fold::kMax ? -INFINITY : 0.0F);
+    for (size_t i = from; i < to; ++i) {
+      const auto* values = list.Row(i) + column;
+      Prefetch(list.Row(std::min(i + kPrefetchRows, list.size() - 1)) + column,
+               kWidth * sizeof(*values));
+      const float weight = kFold == Fold::kWeightedSum ? list.Weight(i) : 1.0F;
+      for (int v = 0; v < kVectors; ++v) {
+        folded[v] = Combine<kFold>(d, folded[v], LoadWidened(d, values + v * kLanes), weight);
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) hn::StoreU(folded[v], d, out + column + v * kLanes);
+  }
+}
+
+template <Fold kFold, class List>
+HWY_NOINLINE void FoldRun(const List list, size_t from, size_t to, int dim, float* out) {
+  const hn::ScalableTag<float> d;
+  constexpr int kLanes = hn::MaxLanes(d);
+  if (dim >= 8 * kLanes) {
+    FoldInPasses<kFold, 8>(d, list, from, to, dim, out);
+  } else if (dim >= 4 * kLanes) {
+    FoldInPasses<kFold, 4>(d, list, from, to, dim, out);
+  } else if (dim >= 2 * kLanes) {
+    FoldInPasses<kFold, 2>(d, list, from, to, dim, out);
+  } else if (dim >= 4) {
+    FoldInPasses<kFold, 1>(hn::CappedTag<float, 4>(), list, from, to, dim, out);
+  } else {
+    FoldInPasses<kFold, 1>(hn::CappedTag<float, 1>(), list, from, to, dim, out);
+  }
+}
+
+template <Fold kFold, class List>
+HWY_NOINLINE void FoldRuns(const List list, size_t from, size_t to, int dim,
+                           float* HWY_RESTRICT out) {
+  const auto start = [dim](float* values) {
+    std::fill_n(values, dim, kFold == Fold::kMax ? -INFINITY : 0.0F);
+  };
+  const auto gain = [dim](float* HWY_RESTRICT values, const float* HWY_RESTRICT more) HWY_ATTR {
+    for (int c = 0; c < dim; ++c) {
+      values[c] = kFold == Fold::kMax ? Max(values[c], more[c]) : values[c] + more[c];
+    }
+  };
+  HWY_ALIGN float group[kMaxDim];
+  HWY_ALIGN float run[kMaxDim];
+  start(out);
+  while (from < to) {
+    start(group);
+    for (int runs = 0; runs < kRun && from < to; ++runs, from += kRun) {
+      FoldRun<kFold>(list, from, std::min(from + kRun, to), dim, run);
+      gain(group, run);
+    }
+    gain(out, group);
+  }
+}
+
+// Folds rows [from, to) in the order of math/order.h.
+template <Fold kFold, class List>
+HWY_INLINE void FoldRows(const List& list, size_t from, size_t to, int dim, float* out) {
+  if (to - from <= kRun) {
+    FoldRun<kFold>(list, from, to, dim, out);
+  } else {
+    FoldRuns<kFold>(list, from, to, dim, out);
+  }
+}
+
+}  // namespace embedserve::kernels::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
