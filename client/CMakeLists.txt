@@ -1,0 +1,34 @@
+add_library(
+  embedserve_client STATIC
+  batch_calls.cc
+  buffers.cc
+  client.cc
+  client_state.cc
+  deadline.cc
+  decoder.cc
+  encoder.cc
+  fork_guard.cc
+  link.cc
+  relocate.cc
+  row_calls.cc
+  split.cc
+  strided.cc
+  task.cc
+  transport.cc
+  workers.cc)
+add_library(embedserve::client ALIAS embedserve_client)
+set_target_properties(embedserve_client PROPERTIES EXPORT_NAME client)
+target_compile_features(embedserve_client PUBLIC cxx_std_20)
+target_include_directories(
+  embedserve_client PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                           $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(
+  embedserve_client
+  PUBLIC embedserve_proto absl::statusor absl::time
+  PRIVATE embedserve_wire absl::flat_hash_map absl::synchronization Threads::Threads)
+
+install(TARGETS embedserve_client EXPORT embedserve COMPONENT client)
+install(DIRECTORY include/embedserve TYPE INCLUDE COMPONENT client)
+include(${PROJECT_SOURCE_DIR}/cmake/Package.cmake)
+
+add_subdirectory(cli)

@@ -1,0 +1,47 @@
+#include "client/cli/format.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace embedserve::cli {
+
+std::string FormatCount(int64_t count) {
+  std::string text = absl::StrCat(count);
+  for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, 1, ',');
+  return text;
+}
+
+std::string FormatBytes(int64_t bytes) {
+  if (bytes < 1024) return absl::StrCat(bytes, " B");
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB"};
+  double value = static_cast<double>(bytes) / 1024;
+  size_t unit = 0;
+  for (; value >= 1024 && unit + 1 < kUnits.size(); ++unit) value /= 1024;
+  return absl::StrFormat("%.1f %s", value, kUnits[unit]);
+}
+
+std::string FormatColumns(const std::vector<std::vector<std::string>>& lines,
+                          const std::string& alignment) {
+  std::vector<int> widths(alignment.size());
+  for (const auto& cells : lines) {
+    for (size_t i = 0; i < cells.size(); ++i) {
+      widths[i] = std::max(widths[i], static_cast<int>(cells[i].size()));
+    }
+  }
+  std::string text;
+  for (const auto& cells : lines) {
+    std::string line;
+    for (size_t i = 0; i < cells.size(); ++i) {
+      line += alignment[i] == 'l' ? absl::StrFormat("%-*s  ", widths[i], cells[i])
+                                  : absl::StrFormat("%*s  ", widths[i], cells[i]);
+    }
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return text;
+}
+
+}  // namespace embedserve::cli

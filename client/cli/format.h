@@ -1,0 +1,20 @@
+// Text for people to read.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace embedserve::cli {
+
+// "1,234,567".
+std::string FormatCount(int64_t count);
+
+// "512 B", "1.5 GiB".
+std::string FormatBytes(int64_t bytes);
+
+// Lines of cells in aligned columns. `alignment` has 'l' or 'r' for each column.
+std::string FormatColumns(const std::vector<std::vector<std::string>>& lines,
+                          const std::string& alignment);
+
+}  // namespace embedserve::cli

@@ -1,0 +1,93 @@
+// embedctl, the operator's tool.
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/flags/flag.h"
+#include "absl/flags/parse.h"
+#include "absl/flags/usage.h"
+#include "absl/flags/usage_config.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "client/cli/commands.h"
+#include "client/cli/format.h"
+
+ABSL_FLAG(std::string, server, "127.0.0.1:50051", "The server's address, as HOST:PORT");
+ABSL_FLAG(absl::Duration, timeout, absl::Seconds(10), "How long to wait for each answer");
+
+namespace embedserve::cli {
+namespace {
+
+struct Command {
+  const char* name;
+  std::vector<std::string> operands;
+  const char* summary;
+  absl::Status (*run)(const Client&, Operands);
+};
+
+const std::vector<Command>& Commands() {
+  static const std::vector<Command> kCommands = {
+      {"tables", {}, "List the tables, with their sizes and devices", ShowTables},
+      {"status", {}, "Show the server's version, load and shards", ShowStatus},
+      {"health", {}, "Exit with 0 only if the server is serving; needs no token", ShowHealth},
+  };
+  return kCommands;
+}
+
+std::string Synopsis(const Command& command) {
+  std::string text = command.name;
+  for (const std::string& operand : command.operands) absl::StrAppend(&text, " ", operand);
+  return text;
+}
+
+std::string Usage() {
+  std::vector<std::vector<std::string>> lines;
+  for (const Command& command : Commands())
+    lines.push_back({"", Synopsis(command), command.summary});
+  return absl::StrCat(
+      "operates an embedserve server.\n\nUsage: embedctl [--server=HOST:PORT] COMMAND\n\n",
+      FormatColumns(lines, "lll"),
+      "\nThe token, if the server has one, is read from EMBEDSERVE_TOKEN.");
+}
+
+int Misused(const std::string& problem) {
+  std::cerr << "embedctl: " << problem << "\n\nembedctl " << Usage() << "\n";
+  return 2;
+}
+
+int Run(Operands words) {
+  if (words.empty()) return Misused("no command given");
+  const auto command = std::ranges::find(Commands(), words[0], &Command::name);
+  if (command == Commands().end()) return Misused("there is no command '" + words[0] + "'");
+  if (words.size() - 1 != command->operands.size()) {
+    return Misused("expected: embedctl " + Synopsis(*command));
+  }
+  const char* token = std::getenv("EMBEDSERVE_TOKEN");
+  const Client client(absl::GetFlag(FLAGS_server), {.token = token != nullptr ? token : "",
+                                                    .timeout = absl::GetFlag(FLAGS_timeout)});
+  const absl::Status status = command->run(client, words.subspan(1));
+  if (status.ok()) return 0;
+  std::cerr << "embedctl: " << status.message() << "\n";
+  if (absl::IsUnauthenticated(status)) std::cerr << "Set EMBEDSERVE_TOKEN to the server's token.\n";
+  return 1;
+}
+
+}  // namespace
+}  // namespace embedserve::cli
+
+int main(int argc, char** argv) {
+  absl::FlagsUsageConfig config;
+  config.contains_help_flags = [](absl::string_view file) {
+    return absl::StrContains(file, "cli/");
+  };
+  config.normalize_filename = [](absl::string_view file) {
+    return std::string(file.substr(std::min(file.rfind("client/"), file.size())));
+  };
+  config.version_string = [] { return "embedctl " EMBEDSERVE_VERSION "\n"; };
+  absl::SetFlagsUsageConfig(config);
+  absl::SetProgramUsageMessage(embedserve::cli::Usage());
+  const std::vector<char*> words = absl::ParseCommandLine(argc, argv);
+  return embedserve::cli::Run(std::vector<std::string>(words.begin() + 1, words.end()));
+}

@@ -1,0 +1,54 @@
+// What the copies of a Client share.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/synchronization/mutex.h"
+#include "client/decoder.h"
+#include "client/transport.h"
+#include "client/workers.h"
+#include "embedserve/client.h"
+
+namespace embedserve {
+
+// The dims that tables had when last seen. A table may have been dropped and made anew since, so
+// these are hints, which whoever uses them must check against the server's answers.
+class DimHints {
+ public:
+  // Of each feature's table, or 0 where there is no hint.
+  std::vector<int> Of(const std::vector<Feature>& features);
+  void Replace(const google::protobuf::RepeatedPtrField<v1::TableInfo>& tables);
+  void Add(const v1::Table& table);
+
+ private:
+  absl::Mutex mutex_;
+  absl::flat_hash_map<std::string, int> dims_ ABSL_GUARDED_BY(mutex_);
+};
+
+struct ClientState {
+  ClientState(std::string address, ClientOptions settings)
+      : options(std::move(settings)), transport(std::move(address), options) {}
+
+  // Every call starts with this.
+  static absl::StatusOr<Deadline> Begin(const ClientState* state, const CallOptions& options);
+
+  // A call with one reply. The overload without a decoder is for replies without tensors.
+  absl::Status Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
+                    google::protobuf::Message& reply, Decoder& decoder);
+  absl::Status Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
+                    google::protobuf::Message& reply);
+
+  // Renews `dims` too.
+  absl::StatusOr<v1::ListTablesResponse> ListTables(Deadline& deadline);
+
+  const ClientOptions options;
+  Transport transport;
+  Workers workers;
+  DimHints dims;
+};
+
+}  // namespace embedserve

@@ -1,0 +1,39 @@
+// Decides when a call stops waiting.
+#pragma once
+
+#include <functional>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+
+namespace embedserve {
+
+// Time since some fixed moment, on a clock that is never set.
+absl::Duration SteadyNow();
+
+// A timeout that starts now, and the caller's wish to give up. For one thread.
+class Deadline {
+ public:
+  // `interrupted` may be empty.
+  Deadline(absl::Duration timeout, std::function<bool()> interrupted);
+
+  // The same deadline for another thread, which must not run the caller's hook.
+  Deadline WithHook(std::function<bool()> interrupted) const;
+
+  // DEADLINE_EXCEEDED or CANCELLED if the call must end, and ever after.
+  absl::Status Check();
+
+  // How long to wait before the next Check.
+  absl::Duration Patience() const;
+
+  void Restart() { end_ = SteadyNow() + timeout_; }
+
+ private:
+  absl::Duration timeout_;
+  absl::Duration end_;
+  absl::Duration next_poll_;
+  std::function<bool()> interrupted_;
+  absl::Status status_;
+};
+
+}  // namespace embedserve

@@ -1,0 +1,212 @@
+#include "client/encoder.h"
+
+#include <utility>
+
+#include "proto/status.h"
+#include "proto/tensor.h"
+
+namespace embedserve {
+namespace {
+
+absl::Status TooLarge(absl::string_view what, int64_t bytes) {
+  return Exhausted(what, " has ", bytes, " bytes, but one message holds at most ", kMaxMessageBytes,
+                   "; only a well-formed Lookup, Push, Upsert or SetSamplingWeights is split");
+}
+
+// Builds one request. After the first failure it does nothing, and Finish reports that.
+class Encoder {
+ public:
+  WireMessage Write(const Batch& batch, const Piece* piece) {
+    v1::Batch header;
+    header.mutable_features()->Reserve(static_cast<int>(batch.features.size()));
+    for (size_t i = 0; i < batch.features.size(); ++i) {
+      const Feature& feature = batch.features[i];
+      v1::Feature& out = *header.add_features();
+      out.set_table(feature.table);
+      out.set_pooling(feature.pooling);
+      if (piece != nullptr) {
+        out.set_bags(piece->feature_bags[i]);
+      } else if (feature.bags) {
+        out.set_bags(*feature.bags);
+      }
+    }
+    const auto part = [&](Range Piece::* range) {
+      return piece != nullptr ? std::optional(piece->*range) : std::nullopt;
+    };
+    WireMessage message(header);
+    Add(message, v1::Batch::kIdsFieldNumber, "ids", batch.ids, part(&Piece::ids));
+    Add(message, v1::Batch::kLengthsFieldNumber, "lengths", batch.lengths, part(&Piece::bags));
+    Add(message, v1::Batch::kWeightsFieldNumber, "weights", batch.weights, part(&Piece::ids));
+    Add(message, v1::Batch::kSelectFieldNumber, "select", batch.select, part(&Piece::select));
+    return message;
+  }
+
+  WireMessage Write(const SampleRequest& request) {
+    using Wire = v1::SampleRequest;
+    Wire header;
+    header.set_table(request.table);
+    header.set_count(request.count);
+    if (request.seed) header.set_seed(*request.seed);
+    header.set_distinct(request.distinct);
+    header.set_include_rows(request.include_rows);
+    header.set_packed(true);
+    header.set_dtype(request.dtype);
+    WireMessage message(header);
+    Add(message, Wire::kExcludeFieldNumber, "exclude", request.exclude);
+    Add(message, Wire::kGivenIdsFieldNumber, "given_ids", request.given_ids);
+    Add(message, Wire::kWeightsFieldNumber, "weights", request.weights);
+    Add(message, Wire::kLengthsFieldNumber, "lengths", request.lengths);
+    return message;
+  }
+
+  WireMessage Write(const UpsertRequest& request, std::optional<Range> chunk = {}) {
+    using Wire = v1::UpsertRequest;
+    Wire header;
+    header.set_table(request.table);
+    WireMessage message(header);
+    Add(message, Wire::kIdsFieldNumber, "ids", request.ids, chunk);
+    if (chunk) {
+      const int64_t dim = request.rows.size() / request.ids.size();
+      chunk = {chunk->begin * dim, chunk->end * dim};
+    }
+    Add(message, Wire::kRowsFieldNumber, "rows", request.rows, chunk);
+    return message;
+  }
+
+  // Appends `view`, or the flat `part` of it, unless the view is absent.
+  void Add(WireMessage& message, int field, absl::string_view name, const ArrayView& view,
+           std::optional<Range> part = {}) {
+    if (status_.ok() && view.present()) status_ = TryAdd(message, field, name, view, part);
+  }
+
+  absl::StatusOr<Outgoing> Finish(WireMessage message) {
+    RETURN_IF_ERROR(status_);
+    const auto size = static_cast<int64_t>(message.size());
+    if (size > kMaxMessageBytes) return TooLarge("the request", size);
+    return Outgoing{std::move(message).Finish(), returned_};
+  }
+
+  // As the `call` of an ExchangeRequest.
+  absl::StatusOr<Outgoing> FinishExchange(int call, WireMessage message) {
+    WireMessage exchange;
+    exchange.AddMessage(call, std::move(message));
+    return Finish(std::move(exchange));
+  }
+
+ private:
+  absl::Status TryAdd(WireMessage& message, int field, absl::string_view name,
+                      const ArrayView& view, std::optional<Range> part) {
+    RETURN_IF_ERROR(CheckView(view, name));
+    const Range range = part.value_or(Range{0, view.size()});
+    const int64_t element = ElementSize(view.dtype());
+    int64_t bytes = range.size() * element;
+    if (bytes > kMaxMessageBytes) return TooLarge(name, bytes);
+
+    v1::Tensor header;
+    header.set_dtype(view.dtype());
+    if (!part && view.shape().size() > 1) {
+      header.mutable_shape()->Add(view.shape().begin(), view.shape().end());
+    }
+    const void* data = static_cast<const char*>(view.data()) + range.begin * element;
+    std::shared_ptr<void> copy;
+    if (!IsContiguous(view)) {
+      ASSIGN_OR_RETURN(copy, Gather(view, range));
+      data = copy.get();
+    }
+    if (view.dtype() == v1::DTYPE_INT64) {
+      ASSIGN_OR_RETURN(std::shared_ptr<void> narrow, Narrow(data, range.size()));
+      if (narrow != nullptr) {
+        copy = std::move(narrow);
+        data = copy.get();
+        bytes /= 2;
+        header.set_dtype(v1::DTYPE_INT32);
+      }
+    }
+    message.AddTensor(field, header, data, bytes, copy != nullptr ? copy : Loan());
+    return absl::OkStatus();
+  }
+
+  // Stands for the caller's memory as its owner.
+  const std::shared_ptr<void>& Loan() {
+    if (returned_ == nullptr) {
+      returned_ = std::make_shared<absl::Notification>();
+      loan_ = std::shared_ptr<void>(nullptr, [returned = returned_](void*) { returned->Notify(); });
+    }
+    return loan_;
+  }
+
+  absl::Status status_;
+  std::shared_ptr<absl::Notification> returned_;
+  std::shared_ptr<void> loan_;
+};
+
+template <class Request>
+absl::StatusOr<Outgoing> EncodeEach(int field, const std::vector<Request>& requests) {
+  Encoder encoder;
+  WireMessage message;
+  for (const Request& request : requests) message.AddMessage(field, encoder.Write(request));
+  return encoder.Finish(std::move(message));
+}
+
+}  // namespace
+
+absl::StatusOr<Outgoing> EncodeLookup(const LookupRequest& request, const Piece* piece) {
+  v1::LookupRequest header;
+  header.set_packed(true);
+  header.set_dtype(request.dtype);
+  Encoder encoder;
+  WireMessage message(header);
+  message.AddMessage(v1::LookupRequest::kBatchFieldNumber, encoder.Write(request.batch, piece));
+  return encoder.FinishExchange(v1::ExchangeRequest::kLookupFieldNumber, std::move(message));
+}
+
+absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* piece) {
+  v1::PushRequest header;
+  if (request.learning_rate) header.set_learning_rate(*request.learning_rate);
+  if (request.piece) {
+    header.mutable_piece()->set_step_id(request.piece->step_id);
+    header.mutable_piece()->set_index(request.piece->index);
+  }
+  Encoder encoder;
+  WireMessage message(header);
+  message.AddMessage(v1::PushRequest::kBatchFieldNumber, encoder.Write(request.batch, piece));
+  encoder.Add(message, v1::PushRequest::kGradientsFieldNumber, "gradients", request.gradients,
+              piece != nullptr ? std::optional(piece->values) : std::nullopt);
+  return encoder.FinishExchange(v1::ExchangeRequest::kPushFieldNumber, std::move(message));
+}
+
+absl::StatusOr<Outgoing> Encode(const UpsertRequest& request, std::optional<Range> chunk) {
+  Encoder encoder;
+  return encoder.Finish(encoder.Write(request, chunk));
+}
+
+absl::StatusOr<Outgoing> Encode(const SetSamplingWeightsRequest& request,
+                                std::optional<Range> chunk) {
+  using Wire = v1::SetSamplingWeightsRequest;
+  Wire header;
+  header.set_table(request.table);
+  Encoder encoder;
+  WireMessage message(header);
+  encoder.Add(message, Wire::kIdsFieldNumber, "ids", request.ids, chunk);
+  encoder.Add(message, Wire::kWeightsFieldNumber, "weights", request.weights, chunk);
+  return encoder.Finish(std::move(message));
+}
+
+absl::StatusOr<Outgoing> Encode(const SampleRequest& request) {
+  Encoder encoder;
+  return encoder.FinishExchange(v1::ExchangeRequest::kSampleFieldNumber, encoder.Write(request));
+}
+
+absl::StatusOr<Outgoing> Encode(const std::vector<SampleRequest>& requests) {
+  return EncodeEach(v1::BatchSampleRequest::kRequestsFieldNumber, requests);
+}
+
+absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests) {
+  return EncodeEach(v1::BatchUpsertRequest::kRequestsFieldNumber, requests);
+}
+
+Outgoing Encode(const google::protobuf::MessageLite& message) {
+  return {WireMessage(message).Finish()};
+}
+
+}  // namespace embedserve

@@ -1,0 +1,35 @@
+// Settings for a client and for one call.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "absl/time/time.h"
+
+namespace embedserve {
+
+struct ClientOptions {
+  // Sent as a bearer token, unless empty.
+  std::string token;
+  // Turns TLS on. PEM certificates to trust, or empty for the system's.
+  std::optional<std::string> tls_roots;
+  // For calls that set none.
+  absl::Duration timeout = absl::Minutes(5);
+  // A lookup or push that moves more than this travels in pieces of about this size,
+  int64_t piece_bytes = int64_t{2} << 20;
+  // this many at a time, each on a connection of its own.
+  int parallel_pieces = 4;
+  // Upsert and SetSamplingWeights are atomic up to this size, and go in chunks beyond it.
+  int64_t chunk_bytes = int64_t{256} << 20;
+};
+
+struct CallOptions {
+  // For the whole call, or for each message of a scan.
+  std::optional<absl::Duration> timeout;
+  // Asked every 20 ms while the call waits, on the thread that runs it. True cancels the call.
+  std::function<bool()> interrupted;
+};
+
+}  // namespace embedserve

@@ -1,0 +1,160 @@
+#include "client/link.h"
+
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+
+#include <utility>
+
+#include "proto/status.h"
+#include "proto/wire.h"
+
+namespace embedserve {
+namespace {
+
+std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& endpoint) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  // Else all links would share one connection.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  // Transport decides what is sent again.
+  arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+  arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMillis);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  return grpc::CreateCustomChannel(endpoint.address, endpoint.credentials, arguments);
+}
+
+gpr_timespec FromNow(absl::Duration duration) {
+  const timespec span = absl::ToTimespec(duration);
+  return {span.tv_sec, static_cast<int32_t>(span.tv_nsec), GPR_TIMESPAN};
+}
+
+}  // namespace
+
+// One gRPC call, which is cancelled when a deadline passes. Between uses of it, no operation is
+// pending on the link's queue.
+class Link::Stream {
+ public:
+  Stream(Link& link, const std::string& method) : queue_(link.queue_) {
+    if (!link.endpoint_.token.empty()) {
+      context_.AddMetadata("authorization", "Bearer " + link.endpoint_.token);
+    }
+    // The headers then go with the first message, and starting completes no operation.
+    context_.set_initial_metadata_corked(true);
+    call_ = link.stub_.PrepareCall(&context_, method, &queue_);
+    call_->StartCall(nullptr);
+  }
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  ~Stream() {
+    if (finished_) return;
+    context_.TryCancel();
+    Deadline none(absl::InfiniteDuration(), nullptr);
+    Finish(none).IgnoreError();
+  }
+
+  // The next Read completes it.
+  void Write(const grpc::ByteBuffer& request, grpc::WriteOptions options) {
+    call_->Write(request, options, this);
+    ++pending_;
+  }
+
+  // False if the call is over, and then Finish says why.
+  bool Read(grpc::ByteBuffer& reply, Deadline& deadline) {
+    call_->Read(&reply, this);
+    ++pending_;
+    Await(deadline);
+    return reply.Valid();
+  }
+
+  absl::Status Finish(Deadline& deadline) {
+    grpc::Status status;
+    call_->Finish(&status, this);
+    ++pending_;
+    finished_ = true;
+    Await(deadline);
+    if (status.ok()) return absl::OkStatus();
+    if (!given_up_.ok()) return given_up_;
+    return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+  }
+
+  bool cancelled() const { return !given_up_.ok(); }
+
+ private:
+  void Await(Deadline& deadline) {
+    while (pending_ > 0) {
+      void* tag = nullptr;
+      bool ok = false;
+      const absl::Duration patience = cancelled() ? absl::Hours(1) : deadline.Patience();
+      if (queue_.AsyncNext(&tag, &ok, FromNow(patience)) == grpc::CompletionQueue::GOT_EVENT) {
+        --pending_;
+      } else if (given_up_ = deadline.Check(); cancelled()) {
+        context_.TryCancel();
+      }
+    }
+  }
+
+  grpc::CompletionQueue& queue_;
+  grpc::ClientContext context_;
+  std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
+  int pending_ = 0;
+  bool finished_ = false;
+  absl::Status given_up_;
+};
+
+Link::Link(const Endpoint& endpoint) : endpoint_(endpoint), stub_(MakeChannel(endpoint)) {}
+
+Link::~Link() {
+  exchange_.reset();
+  queue_.Shutdown();
+  void* tag = nullptr;
+  bool ok = false;
+  while (queue_.Next(&tag, &ok)) {
+  }
+}
+
+absl::Status Link::Exchange(const grpc::ByteBuffer& request, Deadline& deadline, OnReply on_reply) {
+  RETURN_IF_ERROR(deadline.Check());
+  if (exchange_ == nullptr) {
+    exchange_ = std::make_unique<Stream>(*this, "/embedserve.v1.EmbeddingService/Exchange");
+  }
+  grpc::ByteBuffer reply;
+  exchange_->Write(request, {});
+  const bool answered = exchange_->Read(reply, deadline);
+  last_used_ = SteadyNow();
+  if (answered) {
+    if (exchange_->cancelled()) exchange_.reset();
+    return on_reply(reply);
+  }
+  RETURN_IF_ERROR(std::exchange(exchange_, nullptr)->Finish(deadline));
+  return absl::UnavailableError("the server ended the stream without an answer");
+}
+
+absl::Status Link::Call(const std::string& method, const grpc::ByteBuffer& request,
+                        Deadline& deadline, OnReply on_reply) {
+  RETURN_IF_ERROR(deadline.Check());
+  Stream stream(*this, method);
+  stream.Write(request, grpc::WriteOptions().set_last_message());
+  for (grpc::ByteBuffer reply; stream.Read(reply, deadline); reply.Clear()) {
+    RETURN_IF_ERROR(on_reply(reply));
+  }
+  last_used_ = SteadyNow();
+  return stream.Finish(deadline);
+}
+
+void Link::PollUntil(const absl::Notification& event) {
+  void* tag = nullptr;
+  bool ok = false;
+  while (!event.HasBeenNotified()) queue_.AsyncNext(&tag, &ok, FromNow(absl::Milliseconds(1)));
+}
+
+std::optional<absl::Duration> Link::IdleFor() const {
+  if (!last_used_) return std::nullopt;
+  return SteadyNow() - *last_used_;
+}
+
+}  // namespace embedserve
