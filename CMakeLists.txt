@@ -9,6 +9,7 @@ option(EMBEDSERVE_WERROR "Treat compiler warnings as errors" OFF)
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Schema.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(kernels)

@@ -1,0 +1,18 @@
+add_subdirectory(tables)
+add_subdirectory(storage)
+add_subdirectory(batching)
+add_subdirectory(rpc)
+
+add_library(embedserve_main OBJECT main.cc)
+target_link_libraries(embedserve_main PUBLIC embedserve_rpc embedserve_storage
+                      embedserve_kernels_cpu absl::flags absl::flags_parse spdlog::spdlog)
+
+# The server on a given GPU back end, which nothing links before the tables ask for it.
+function(embedserve_server name gpu_back_end)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE embedserve_main
+                        "$<LINK_LIBRARY:WHOLE_ARCHIVE,${gpu_back_end}>")
+endfunction()
+
+embedserve_server(embedserve embedserve_kernels_cuda)
+install(TARGETS embedserve COMPONENT server)

@@ -12,6 +12,11 @@ function(embedserve_test name)
                        PROPERTIES LABELS ${name} TIMEOUT 600)
 endfunction()
 
+add_library(embedserve_test_server STATIC server_process.cc)
+target_compile_definitions(embedserve_test_server PRIVATE
+                           EMBEDSERVE_SERVER="$<TARGET_FILE:embedserve>")
+add_dependencies(embedserve_test_server embedserve)
+
 add_subdirectory(kernels)
 add_subdirectory(server)
 add_subdirectory(client)

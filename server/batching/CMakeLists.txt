@@ -1,0 +1,3 @@
+add_library(embedserve_batching STATIC engine.cc staging.cc)
+target_link_libraries(embedserve_batching PUBLIC embedserve_tables absl::time)
+target_compile_definitions(embedserve_batching PUBLIC EMBEDSERVE_VERSION="${PROJECT_VERSION}")

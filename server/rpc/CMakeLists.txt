@@ -1,0 +1,6 @@
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+
+add_library(embedserve_rpc STATIC access.cc call.cc methods.cc open_streams.cc replies.cc server.cc)
+target_link_libraries(embedserve_rpc PUBLIC embedserve_batching
+                      PRIVATE embedserve_wire gRPC::grpc++_reflection OpenSSL::Crypto)
+embedserve_schema(embedserve_rpc grpc/health/v1/health.proto)

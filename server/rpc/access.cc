@@ -1,0 +1,81 @@
+#include "server/rpc/access.h"
+
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <openssl/crypto.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <fstream>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
+#include "proto/status.h"
+
+namespace embedserve::server {
+namespace {
+
+bool IsLoopback(const addrinfo& address) {
+  if (address.ai_family == AF_INET6) {
+    return IN6_IS_ADDR_LOOPBACK(&reinterpret_cast<const sockaddr_in6*>(address.ai_addr)->sin6_addr);
+  }
+  const in_addr ip = reinterpret_cast<const sockaddr_in*>(address.ai_addr)->sin_addr;
+  return ntohl(ip.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> IsLoopback(absl::string_view address) {
+  const size_t colon = address.rfind(':');
+  uint32_t port = 0;
+  if (colon == absl::string_view::npos || colon == 0 ||
+      !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > UINT16_MAX) {
+    return Invalid("\"", address, "\" is not HOST:PORT, such as 127.0.0.1:50051");
+  }
+  const std::string host(absl::StripSuffix(absl::StripPrefix(address.substr(0, colon), "["), "]"));
+  addrinfo* found = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, nullptr, &found); error != 0) {
+    return Invalid("cannot resolve \"", host, "\": ", gai_strerror(error));
+  }
+  const absl::Cleanup release = [found] { freeaddrinfo(found); };
+  for (const addrinfo* each = found; each != nullptr; each = each->ai_next) {
+    if (!IsLoopback(*each)) return false;
+  }
+  return true;
+}
+
+absl::StatusOr<std::string> LoadOrMakeToken(const std::filesystem::path& file) {
+  std::string token;
+  if (std::ifstream(file) >> token) return token;
+
+  std::string secret(24, '\0');
+  if (getentropy(secret.data(), secret.size()) != 0)
+    return absl::ErrnoToStatus(errno, "getentropy");
+  token = absl::BytesToHexString(secret);
+  const std::string line = token + "\n";
+  const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+  const absl::Cleanup release = [fd] { close(fd); };
+  if (fd < 0 || fchmod(fd, 0600) != 0 || write(fd, line.data(), line.size()) != std::ssize(line) ||
+      fsync(fd) != 0) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", file.string()));
+  }
+  return token;
+}
+
+bool CarriesToken(absl::string_view header, absl::string_view token) {
+  constexpr absl::string_view kScheme = "Bearer ";
+  if (!absl::StartsWithIgnoreCase(header, kScheme)) return false;
+  const absl::string_view given = absl::StripAsciiWhitespace(header.substr(kScheme.size()));
+  return given.size() == token.size() &&
+         CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,21 @@
+// Who may call the server.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+
+namespace embedserve::server {
+
+// Whether only this machine can reach `address`, which is HOST:PORT.
+absl::StatusOr<bool> IsLoopback(absl::string_view address);
+
+// The token in `file`. If there is none, a random one is first stored there, for its owner alone.
+absl::StatusOr<std::string> LoadOrMakeToken(const std::filesystem::path& file);
+
+// Whether an `authorization` header carries `token`. Its time tells nothing of the token's bytes.
+bool CarriesToken(absl::string_view header, absl::string_view token);
+
+}  // namespace embedserve::server

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <grpcpp/completion_queue.h>
+#include <grpcpp/server_context.h>
+#include <grpcpp/support/async_stream.h>
+
+#include <atomic>
+#include <functional>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "proto/wire.h"
+#include "server/batching/batcher.h"
+
+namespace embedserve::server {
+
+// One RPC of any method: all the state handling of gRPC's asynchronous API.
+//
+// On the wire every RPC is a stream in both directions, so one class serves all kinds. It also lets
+// a caller's token be checked before its request is received. A call has at most one Receive and
+// one Send or Finish outstanding, each of which keeps it alive.
+class Call : public std::enable_shared_from_this<Call> {
+ public:
+  using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
+  using Then = std::function<void(bool ok)>;
+
+  // Runs what was waiting on a tag from the completion queue.
+  static void Dispatch(void* tag, bool ok);
+
+  // `request` asks gRPC for the next call. `then` runs when there is one, or at shutdown.
+  void Accept(const std::function<void(grpc::ServerContext*, Stream*, void* tag)>& request,
+              Then then);
+
+  // `then` is told whether request() has another message.
+  void Receive(Then then);
+  grpc::ByteBuffer& request() { return request_; }
+
+  // `then` is told whether the client is still there.
+  void Send(WireMessage message, Then then);
+  void SendLast(WireMessage message);
+  void Finish(const absl::Status& status);
+
+  const grpc::ServerContext& context() const { return context_; }
+  const Caller& caller() const { return caller_; }
+
+  // Set while a long-lived stream waits for a request. Whoever clears it decides what comes next.
+  std::atomic<bool> idle = false;
+
+ private:
+  struct Pending {
+    std::shared_ptr<Call> call;
+    Then then;
+  };
+
+  void* Expect(Pending& pending, Then then);
+
+  grpc::ServerContext context_;
+  Stream stream_{&context_};
+  grpc::ByteBuffer request_;
+  Caller caller_;
+  Pending incoming_;
+  Pending outgoing_;
+  Pending ending_;
+};
+
+using CallHandle = std::shared_ptr<Call>;
+
+}  // namespace embedserve::server

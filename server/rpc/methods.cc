@@ -1,0 +1,199 @@
+#include "server/rpc/methods.h"
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "proto/status.h"
+#include "server/rpc/replies.h"
+#include "server/tables/lifecycle.h"
+#include "server/tables/push.h"
+#include "server/tables/reweigh.h"
+#include "server/tables/upsert.h"
+
+namespace embedserve::server {
+namespace {
+
+template <class Request>
+using Shared = std::shared_ptr<const Request>;
+
+// Where the answer to one request goes.
+struct Answer {
+  Engine& engine;
+  CallHandle call;
+  std::function<void(Call&, WireMessage)> send;
+
+  void Fail(const absl::Status& status) const { call->Finish(status); }
+
+  template <class Result>
+  void With(const absl::StatusOr<Result>& result) const {
+    if (!result.ok()) return Fail(result.status());
+    send(*call, Encode(*result));
+  }
+
+  // Queues the work, and answers with its result. `request` is kept for it to point into.
+  template <class Work>
+  void After(absl::StatusOr<std::unique_ptr<Work>> prepared,
+             std::shared_ptr<const void> request = nullptr) && {
+    if (!prepared.ok()) return Fail(prepared.status());
+    const std::shared_ptr<Work> work = *std::move(prepared);
+    const Caller& caller = call->caller();
+    Engine& queue = engine;
+    queue.Submit(*work, caller,
+                 [answer = std::move(*this), work,
+                  request = std::move(request)](const absl::Status& status) {
+                   if (!status.ok()) return answer.Fail(status);
+                   answer.send(*answer.call, Encode(work->result()));
+                 });
+  }
+};
+
+template <class Work, class Request>
+void Queue(Shared<Request> request, Answer answer) {
+  auto prepared = Work::Prepare(*request, answer.engine.catalog());
+  std::move(answer).After(std::move(prepared), std::move(request));
+}
+
+template <class Request>
+std::optional<double> LearningRate(const Request& request) {
+  return request.has_learning_rate() ? std::optional(request.learning_rate()) : std::nullopt;
+}
+
+void ServePush(Shared<v1::PushRequest> request, Answer answer) {
+  const auto gradients = Gradients::Parse(std::move(request), answer.engine.catalog());
+  if (!gradients.ok()) return answer.Fail(gradients.status());
+  const v1::PushRequest& push = (*gradients)->request();
+  if (!push.has_piece())
+    return std::move(answer).After(Push::Prepare({*gradients}, LearningRate(push)));
+  const absl::Status staged = answer.engine.staging().Add(*gradients, absl::Now());
+  if (!staged.ok()) return answer.Fail(staged);
+  answer.send(*answer.call, {});
+}
+
+void ServeCommit(Shared<v1::CommitStepRequest> request, Answer answer) {
+  absl::StatusOr<Push::Pieces> pieces = answer.engine.staging().Take(*request, absl::Now());
+  if (!pieces.ok()) return answer.Fail(pieces.status());
+  std::move(answer).After(Push::Prepare(*std::move(pieces), LearningRate(*request)));
+}
+
+absl::StatusOr<v1::GetTableResponse> GetTable(const v1::GetTableRequest& request,
+                                              const Engine& engine) {
+  ASSIGN_OR_RETURN(const TableHandle table, engine.catalog().Find(request.table()));
+  v1::GetTableResponse response;
+  *response.mutable_table() = engine.catalog().Describe(*table);
+  return response;
+}
+
+absl::StatusOr<v1::ListTablesResponse> ListTables(const v1::ListTablesRequest& /*request*/,
+                                                  const Engine& engine) {
+  v1::ListTablesResponse response;
+  for (const TableHandle& table : engine.catalog().List()) {
+    *response.add_tables() = engine.catalog().Describe(*table);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::GetStatusResponse> GetStatus(const v1::GetStatusRequest& /*request*/,
+                                                const Engine& engine) {
+  return engine.Status();
+}
+
+// The next page is read only once the last is on its way, so a slow client holds one page.
+void SendPages(Engine& engine, const CallHandle& call, const std::shared_ptr<Scan>& scan) {
+  if (scan->done()) return call->Finish(absl::OkStatus());
+  const auto send = [&engine, scan](Call& to, WireMessage page) {
+    to.Send(std::move(page), [&engine, &to, scan](bool sent) {
+      if (sent) SendPages(engine, to.shared_from_this(), scan);
+    });
+  };
+  Answer{engine, call, send}.After<ScanPage>(scan->Next());
+}
+
+void ServeScan(Shared<v1::ScanRequest> request, Answer answer) {
+  absl::StatusOr<Scan> scan = Scan::Prepare(*request, answer.engine.catalog());
+  if (!scan.ok()) return answer.Fail(scan.status());
+  SendPages(answer.engine, answer.call, std::make_shared<Scan>(*std::move(scan)));
+}
+
+// The call's request; or null, having failed the call.
+template <class Request>
+Shared<Request> Parse(Call& call) {
+  auto request = std::make_shared<Request>();
+  if (ParseMessage(call.request(), *request)) return request;
+  call.Finish(Invalid("the request is not a valid ", request->GetTypeName()));
+  return nullptr;
+}
+
+void ServeExchange(Engine& engine, OpenStreams& streams, const CallHandle& call) {
+  streams.ReceiveNext(call, [&engine, &streams, &stream = *call] {
+    const Shared<v1::ExchangeRequest> request = Parse<v1::ExchangeRequest>(stream);
+    if (request == nullptr) return;
+    // A response's field has the number of its request's.
+    const auto send = [&engine, &streams, field = request->call_case()](Call& to,
+                                                                        WireMessage reply) {
+      WireMessage response;
+      response.AddMessage(field, std::move(reply));
+      to.Send(std::move(response), [&engine, &streams, &to](bool sent) {
+        if (sent) ServeExchange(engine, streams, to.shared_from_this());
+      });
+    };
+    Answer answer{engine, stream.shared_from_this(), send};
+    switch (request->call_case()) {
+      case v1::ExchangeRequest::kLookup:
+        return Queue<Lookup, v1::LookupRequest>({request, &request->lookup()}, std::move(answer));
+      case v1::ExchangeRequest::kSample:
+        return Queue<Sample, v1::SampleRequest>({request, &request->sample()}, std::move(answer));
+      case v1::ExchangeRequest::kPush:
+        return ServePush({request, &request->push()}, std::move(answer));
+      default:
+        return answer.Fail(Invalid("the request has none of lookup, sample and push"));
+    }
+  });
+}
+
+// A method that takes one request.
+template <class Request>
+Method Single(Engine& engine, void (*serve)(Shared<Request>, Answer)) {
+  return [&engine, serve](const CallHandle& handle) {
+    handle->Receive([&engine, serve, &call = *handle](bool received) {
+      if (!received) return call.Finish(Invalid("no request arrived"));
+      if (Shared<Request> request = Parse<Request>(call)) {
+        serve(std::move(request), {engine, call.shared_from_this(), &Call::SendLast});
+      }
+    });
+  };
+}
+
+// One that is answered at once.
+template <class Request, auto kFunction>
+void Describe(Shared<Request> request, Answer answer) {
+  answer.With(kFunction(*request, answer.engine));
+}
+
+}  // namespace
+
+std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams) {
+  const auto exchange = [&engine, &streams](const CallHandle& call) {
+    streams.Add(call);
+    ServeExchange(engine, streams, call);
+  };
+  return {
+      {"CreateTable", Single(engine, Queue<CreateTable, v1::CreateTableRequest>)},
+      {"GetTable", Single(engine, Describe<v1::GetTableRequest, GetTable>)},
+      {"ListTables", Single(engine, Describe<v1::ListTablesRequest, ListTables>)},
+      {"DropTable", Single(engine, Queue<DropTable, v1::DropTableRequest>)},
+      {"GetStatus", Single(engine, Describe<v1::GetStatusRequest, GetStatus>)},
+      {"Upsert", Single(engine, Queue<Upsert, v1::UpsertRequest>)},
+      {"BatchUpsert", Single(engine, Queue<Upsert, v1::BatchUpsertRequest>)},
+      {"Scan", Single(engine, ServeScan)},
+      {"Lookup", Single(engine, Queue<Lookup, v1::LookupRequest>)},
+      {"SetSamplingWeights", Single(engine, Queue<Reweigh, v1::SetSamplingWeightsRequest>)},
+      {"Sample", Single(engine, Queue<Sample, v1::SampleRequest>)},
+      {"BatchSample", Single(engine, Queue<BatchSample, v1::BatchSampleRequest>)},
+      {"Push", Single(engine, ServePush)},
+      {"CommitStep", Single(engine, ServeCommit)},
+      {"Exchange", exchange},
+  };
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,20 @@
+// What each method of EmbeddingService does with a call.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "server/batching/engine.h"
+#include "server/rpc/call.h"
+#include "server/rpc/open_streams.h"
+
+namespace embedserve::server {
+
+// Takes an accepted call through to its end.
+using Method = std::function<void(const CallHandle&)>;
+
+// By the methods' names in the schema.
+std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams);
+
+}  // namespace embedserve::server

@@ -1,0 +1,66 @@
+#include "server/rpc/replies.h"
+
+namespace embedserve::server {
+namespace {
+
+void AddArray(WireMessage& message, int field, const Array& array, bool packed) {
+  if (array.data == nullptr) return;
+  v1::Tensor tensor;
+  tensor.mutable_shape()->Add(array.shape.begin(), array.shape.end());
+  if (packed) {
+    tensor.set_dtype(array.dtype);
+    message.AddTensor(field, tensor, array.data.get(), array.bytes(), array.data);
+    return;
+  }
+  const auto add = [](auto* values, auto elements) {
+    values->Add(elements.begin(), elements.end());
+  };
+  if (array.dtype == v1::DTYPE_INT32) {
+    add(tensor.mutable_ints(), array.As<int32_t>());
+  } else if (array.dtype == v1::DTYPE_INT64) {
+    add(tensor.mutable_ints(), array.As<int64_t>());
+  } else {
+    add(tensor.mutable_floats(), array.As<float>());
+  }
+  message.AddMessage(field, WireMessage(tensor));
+}
+
+}  // namespace
+
+WireMessage Encode(const Lookup::Result& result) {
+  WireMessage message;
+  AddArray(message, v1::LookupResponse::kValuesFieldNumber, result.values, result.packed);
+  AddArray(message, v1::LookupResponse::kLengthsFieldNumber, result.lengths, result.packed);
+  return message;
+}
+
+WireMessage Encode(const Sample::Result& result) {
+  using Response = v1::SampleResponse;
+  WireMessage message;
+  AddArray(message, Response::kIdsFieldNumber, result.ids, result.packed);
+  AddArray(message, Response::kLogProbsFieldNumber, result.log_probs, result.packed);
+  AddArray(message, Response::kRowsFieldNumber, result.rows, result.packed);
+  AddArray(message, Response::kGivenLogProbsFieldNumber, result.given_log_probs, result.packed);
+  return message;
+}
+
+WireMessage Encode(std::span<const std::unique_ptr<Sample>> samples) {
+  WireMessage message;
+  for (const auto& sample : samples) {
+    message.AddMessage(v1::BatchSampleResponse::kResponsesFieldNumber, Encode(sample->result()));
+  }
+  return message;
+}
+
+WireMessage Encode(const ScanPage::Result& result) {
+  using Response = v1::ScanResponse;
+  Response header;
+  header.set_table(result.table);
+  WireMessage message(header);
+  AddArray(message, Response::kIdsFieldNumber, result.ids, result.packed);
+  AddArray(message, Response::kRowsFieldNumber, result.rows, result.packed);
+  AddArray(message, Response::kOptimizerStateFieldNumber, result.optimizer_state, result.packed);
+  return message;
+}
+
+}  // namespace embedserve::server

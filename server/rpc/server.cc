@@ -1,0 +1,159 @@
+#include "server/rpc/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/grpcpp.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/impl/service_type.h>
+
+#include <deque>
+#include <map>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/synchronization/mutex.h"
+#include "grpc/health/v1/health.pb.h"
+#include "proto/status.h"
+#include "server/rpc/access.h"
+#include "server/rpc/methods.h"
+
+namespace embedserve::server {
+namespace {
+
+const google::protobuf::ServiceDescriptor& Schema() {
+  return *v1::LookupRequest::descriptor()->file()->service(0);
+}
+
+// Registers the schema's methods as generated code would, but each as a stream of raw buffers.
+class RawService final : public grpc::Service {
+ public:
+  RawService() {
+    for (int i = 0; i < Schema().method_count(); ++i) {
+      paths_.push_back(absl::StrCat("/", Schema().full_name(), "/", Schema().method(i)->name()));
+      AddMethod(new grpc::internal::RpcServiceMethod(
+          paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
+      MarkMethodRaw(i);
+    }
+  }
+
+  using grpc::Service::RequestAsyncBidiStreaming;
+
+ private:
+  std::deque<std::string> paths_;
+};
+
+class GrpcServer final : public Server {
+ public:
+  GrpcServer(Engine& engine, ServerOptions options) : options_(std::move(options)) {
+    const std::map<std::string, Method> methods = Methods(engine, streams_);
+    for (int i = 0; i < Schema().method_count(); ++i) {
+      methods_.push_back(methods.at(std::string(Schema().method(i)->name())));
+    }
+  }
+
+  absl::Status Start(int threads) {
+    grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port_);
+    // Otherwise a second server would share the port, and clients would see two sets of tables.
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                               kKeepaliveMillis / 2);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.SetResourceQuota(grpc::ResourceQuota().Resize(size_t{4} * kMaxMessageBytes));
+    builder.RegisterService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError(
+          absl::StrCat("cannot listen on ", options_.listen,
+                       ": the port is in use, or the address is not ours"));
+    }
+    server_->GetHealthCheckService()->SetServingStatus(std::string(Schema().full_name()), true);
+    for (int i = 0; i < threads; ++i) {
+      for (int method = 0; method < std::ssize(methods_); ++method) AcceptNext(method);
+      threads_.emplace_back([this] { Poll(); });
+    }
+    return absl::OkStatus();
+  }
+
+  ~GrpcServer() override {
+    if (server_ != nullptr) {
+      server_->GetHealthCheckService()->Shutdown();
+      streams_.Drain();
+      server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.grace));
+    }
+    // Nothing may be started on a queue that is shut down, so every call has to be over first.
+    mutex_.LockWhen(absl::Condition(+[](int* calls) { return *calls == 0; }, &calls_));
+    mutex_.Unlock();
+    queue_->Shutdown();
+    Poll();
+  }
+
+  int port() const override { return port_; }
+
+ private:
+  void Poll() {
+    void* tag = nullptr;
+    bool ok = false;
+    while (queue_->Next(&tag, &ok)) Call::Dispatch(tag, ok);
+  }
+
+  void CountCalls(int change) {
+    const absl::MutexLock lock(&mutex_);
+    calls_ += change;
+  }
+
+  void AcceptNext(int method) {
+    CountCalls(1);
+    const CallHandle handle(new Call, [this](Call* call) {
+      delete call;
+      CountCalls(-1);
+    });
+    const auto request = [&](grpc::ServerContext* context, Call::Stream* stream, void* tag) {
+      service_.RequestAsyncBidiStreaming(method, context, stream, queue_.get(), queue_.get(), tag);
+    };
+    handle->Accept(request, [this, method, &call = *handle](bool arrived) {
+      if (!arrived) return;
+      AcceptNext(method);
+      if (Admits(call.context())) {
+        methods_[method](call.shared_from_this());
+      } else {
+        call.Finish(absl::UnauthenticatedError(
+            "this server needs the header \"authorization: Bearer TOKEN\" with its token"));
+      }
+    });
+  }
+
+  bool Admits(const grpc::ServerContext& context) const {
+    if (options_.token.empty()) return true;
+    const auto header = context.client_metadata().find("authorization");
+    return header != context.client_metadata().end() &&
+           CarriesToken({header->second.data(), header->second.size()}, options_.token);
+  }
+
+  const ServerOptions options_;
+  OpenStreams streams_;
+  std::vector<Method> methods_;
+  absl::Mutex mutex_;
+  int calls_ = 0;  // Guarded by mutex_.
+  RawService service_;
+  int port_ = 0;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine,
+                                                      const ServerOptions& options) {
+  auto server = std::make_unique<GrpcServer>(engine, options);
+  RETURN_IF_ERROR(server->Start(engine.lanes() + options.threads));
+  return server;
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "server/batching/engine.h"
+
+namespace embedserve::server {
+
+struct ServerOptions {
+  std::string listen;  // HOST:PORT. Port 0 takes any free one.
+  std::string token;   // Empty lets everybody in.
+  int threads = 1;     // For decoding and encoding, beside those that the engine holds.
+  absl::Duration grace = absl::Seconds(8);
+};
+
+// Serves an engine over gRPC, with the health and reflection services.
+class Server {
+ public:
+  // The engine must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine,
+                                                       const ServerOptions& options);
+
+  // Refuses new calls, and gives those in flight the grace period to finish.
+  virtual ~Server() = default;
+
+  virtual int port() const = 0;
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,145 @@
+#include "server/tables/definition.h"
+
+#include <google/protobuf/util/message_differencer.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <string>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "kernels/jobs.h"
+#include "proto/status.h"
+#include "server/tables/optimizer.h"
+#include "server/tables/values.h"
+
+namespace embedserve::server {
+namespace {
+
+constexpr int kMaxPartitions = 4096;
+// Rounded up to whole partitions, the rows still have 32-bit positions.
+constexpr int64_t kMaxRows = int64_t{kernels::kNone} - kMaxPartitions;
+
+int DefaultPartitions(int64_t bytes) {
+  constexpr int64_t kWholeUpTo = int64_t{1} << 30;
+  constexpr int64_t kPartitionBytes = int64_t{256} << 20;
+  if (bytes <= kWholeUpTo) return 1;
+  return std::min<int>(std::bit_ceil<uint64_t>(kernels::CeilDiv(bytes, kPartitionBytes)), 1024);
+}
+
+absl::Status CompleteInitializer(v1::Initializer& initializer, kernels::Dtype dtype) {
+  double reach = std::abs(initializer.constant().value());
+  if (initializer.has_uniform()) {
+    v1::Initializer::Uniform& uniform = *initializer.mutable_uniform();
+    if (!uniform.has_high()) uniform.set_high(1);
+    RETURN_IF_ERROR(CheckNotNegative("uniform.high - low", uniform.high() - uniform.low()));
+    reach = std::max(std::abs(uniform.low()), std::abs(uniform.high()));
+  } else if (!initializer.has_constant()) {
+    v1::Initializer::Normal& normal = *initializer.mutable_normal();
+    if (!normal.has_stddev()) normal.set_stddev(1);
+    RETURN_IF_ERROR(CheckNotNegative("normal.stddev", normal.stddev()));
+    constexpr double kMostDeviations = 7;  // The generator stays within them.
+    reach = std::abs(normal.mean()) + kMostDeviations * normal.stddev();
+  }
+  if (reach <= kernels::WithType(dtype, []<class T>() { return kernels::kLargest<T>; })) {
+    return absl::OkStatus();
+  }
+  return Invalid("values reach ", reach, ", which ", DtypeName(ToProto(dtype)), " cannot hold");
+}
+
+absl::Status CompletePadding(v1::Table& table) {
+  if (!table.has_padding_idx()) {
+    return table.zero_padding() ? Invalid("zero_padding needs a padding_idx") : absl::OkStatus();
+  }
+  const int64_t padding = table.padding_idx();
+  if (padding < -table.rows() || padding >= table.rows()) {
+    return Invalid("padding_idx is ", padding, ", but there are ", table.rows(), " rows");
+  }
+  table.set_padding_idx(padding < 0 ? padding + table.rows() : padding);
+  return absl::OkStatus();
+}
+
+absl::Status Complete(v1::Table& table) {
+  const size_t given_bytes = table.ByteSizeLong();
+  table.DiscardUnknownFields();
+  if (table.ByteSizeLong() != given_bytes) return Invalid("it has options that this server lacks");
+
+  if (table.dim() < 1 || table.dim() > kernels::kMaxDim) {
+    return Invalid("dim is ", table.dim(), ", but must be 1 to ", kernels::kMaxDim);
+  }
+  if (!table.has_rows()) {
+    return absl::UnimplementedError("rows is missing, and hashed tables are not supported");
+  }
+  if (table.rows() < 1) return Invalid("rows is ", table.rows(), ", but must be at least 1");
+  if (table.rows() > kMaxRows) {
+    return Exhausted("rows is ", table.rows(), ", over the limit of ", kMaxRows);
+  }
+  ASSIGN_OR_RETURN(const kernels::Dtype dtype, ParseRowDtype(table.dtype()));
+  table.set_dtype(ToProto(dtype));
+  RETURN_IF_ERROR(CompletePadding(table));
+  if (table.has_max_norm()) RETURN_IF_ERROR(CheckNotNegative("max_norm", table.max_norm()));
+  if (!table.has_partitions()) {
+    table.set_partitions(DefaultPartitions(table.rows() * table.dim() * kernels::SizeOf(dtype)));
+  }
+  if (table.partitions() < 1 || table.partitions() > kMaxPartitions) {
+    return Invalid("partitions is ", table.partitions(), ", but must be 1 to ", kMaxPartitions);
+  }
+  if (!table.has_seed()) table.set_seed(XXH64(table.name().data(), table.name().size(), 0));
+  RETURN_IF_ERROR(
+      Prefixed(CompleteInitializer(*table.mutable_initializer(), dtype), "initializer: "));
+  if (!table.has_optimizer()) return absl::OkStatus();
+  return Prefixed(CompleteOptimizer(*table.mutable_optimizer()), "optimizer.");
+}
+
+}  // namespace
+
+absl::Status CheckName(absl::string_view what, absl::string_view name) {
+  constexpr size_t kMaxLength = 200;
+  const auto allowed = [](char c) {
+    return absl::ascii_isalnum(c) || c == '_' || c == '-' || c == '.';
+  };
+  if (!name.empty() && name.size() <= kMaxLength && name[0] != '-' && name[0] != '.' &&
+      std::ranges::all_of(name, allowed)) {
+    return absl::OkStatus();
+  }
+  return Invalid(what, " name ", Quoted(name), " must be 1 to ", kMaxLength,
+                 " letters, digits, '_', '-' and '.', not starting with '-' or '.'");
+}
+
+absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table) {
+  RETURN_IF_ERROR(CheckName("table", table.name()));
+  const absl::Status status = Complete(table);
+  RETURN_IF_ERROR(Prefixed(status, "table ", Quoted(table.name()), ": "));
+  return table;
+}
+
+absl::Status CheckSameDefinition(const v1::Table& existing, const v1::Table& wanted) {
+  std::string report;
+  {
+    google::protobuf::util::MessageDifferencer differencer;
+    differencer.ReportDifferencesToString(&report);
+    if (differencer.Compare(existing, wanted)) return absl::OkStatus();
+  }
+  return absl::AlreadyExistsError(
+      absl::StrCat("table ", Quoted(existing.name()), " exists with another definition; ",
+                   absl::StrJoin(absl::StrSplit(report, '\n', absl::SkipEmpty()), "; ")));
+}
+
+kernels::Initializer ToKernel(const v1::Initializer& initializer) {
+  const auto narrow = [](double value) { return static_cast<float>(value); };
+  if (initializer.has_normal()) {
+    return {true, narrow(initializer.normal().mean()), narrow(initializer.normal().stddev())};
+  }
+  if (initializer.has_constant()) return {false, narrow(initializer.constant().value()), 0};
+  const v1::Initializer::Uniform& uniform = initializer.uniform();
+  const float low = narrow(uniform.low());
+  return {false, low, narrow(uniform.high() - uniform.low()),
+          std::nextafter(narrow(uniform.high()), low)};
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,86 @@
+#include "server/tables/gradients.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "proto/status.h"
+#include "server/tables/limits.h"
+
+namespace embedserve::server {
+namespace {
+
+absl::Status CheckTrainable(const Feature& feature) {
+  if (!feature.table->definition().has_optimizer()) {
+    return absl::FailedPreconditionError("it is frozen, as it has no optimizer");
+  }
+  if (feature.pooling != kernels::Pooling::kMax) return absl::OkStatus();
+  return Invalid(
+      "POOLING_MAX cannot be pushed, as the server does not know which rows won; "
+      "push a gradient for each id");
+}
+
+// Each id of a mean gets an equal share of its bag's gradient.
+const float* MeanWeights(const Bags& bags, Arena& arena) {
+  const std::span<float> weights = arena.New<float>(bags.slots.size());
+  for (size_t bag = 0; bag < bags.size(); ++bag) {
+    const auto shares = weights.subspan(bags.Begin(bag), bags.Begin(bag + 1) - bags.Begin(bag));
+    if (!shares.empty()) std::ranges::fill(shares, 1.0F / static_cast<float>(shares.size()));
+  }
+  return weights.data();
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<const Gradients>> Gradients::Parse(
+    std::shared_ptr<const v1::PushRequest> request, const Catalog& catalog) {
+  auto parsed = std::make_shared<Gradients>();
+  Batch& batch = parsed->batch_;
+  ASSIGN_OR_RETURN(batch, Batch::Parse(request->batch(), catalog, parsed->arena_));
+  for (const Feature& feature : batch.features) {
+    RETURN_IF_ERROR(feature.table->About(CheckTrainable(feature)));
+  }
+  const auto values = ParseFloats(request->gradients(), "gradients", parsed->arena_);
+  RETURN_IF_ERROR(batch.About(values.status()));
+  RETURN_IF_ERROR(batch.About(
+      CheckRows(request->gradients(), "gradients", std::ssize(*values), batch.values, batch.dim)));
+
+  const float* gradients = values->data();
+  if (batch.select) {
+    RETURN_IF_ERROR(parsed->AddSelected(*batch.select, gradients));
+  } else {
+    for (const Feature& feature : batch.features) gradients = parsed->Add(feature, gradients);
+  }
+  parsed->request_ = std::move(request);
+  return parsed;
+}
+
+absl::Status Gradients::AddSelected(std::span<const Selection> select, const float* gradients) {
+  int64_t ids = 0;
+  for (const auto [index, bag] : select) {
+    const Bags& bags = batch_.features[index].bags;
+    ids += bags.Begin(bag + 1) - bags.Begin(bag);
+  }
+  RETURN_IF_ERROR(CheckLimit("selected ids", ids, kMaxIds));
+  std::vector<uint32_t> run;  // Neighbouring selections from one feature.
+  for (size_t i = 0; i < select.size(); ++i) {
+    run.push_back(select[i].bag);
+    if (i + 1 < select.size() && select[i + 1].feature == select[i].feature) continue;
+    const Feature& feature = batch_.features[select[i].feature];
+    gradients = Add({feature.table, feature.pooling, Pick(feature.bags, run, arena_)}, gradients);
+    run.clear();
+  }
+  return absl::OkStatus();
+}
+
+const float* Gradients::Add(const Feature& feature, const float* gradients) {
+  Table& table = *feature.table;
+  Bags bags = Without(feature.ByRow(), table.padding(), arena_);
+  if (feature.pooling == kernels::Pooling::kMean) bags.weights = MeanWeights(bags, arena_);
+  const std::span<const Bags> slices = BySlice(bags, table.layout(), arena_);
+  for (uint32_t slice = 0; slice < slices.size(); ++slice) {
+    if (!slices[slice].slots.empty()) parts_.push_back({&table, slice, {slices[slice], gradients}});
+  }
+  return gradients + feature.Rows() * table.dim();
+}
+
+}  // namespace embedserve::server

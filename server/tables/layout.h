@@ -1,0 +1,84 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kernels/jobs.h"
+
+namespace embedserve::server {
+
+// Where the rows of an indexed table are.
+//
+// Id k is row k / partitions of partition k % partitions, which spreads ids that are sorted by
+// frequency. Its *position* is its place with all the partitions laid end to end, and depends on
+// the definition alone. The partitions are dealt in turn to *slices*, one for each shard used, and
+// a row's *slot* is its place within its slice. With one slice, slots are positions.
+class Layout {
+ public:
+  struct Place {
+    uint32_t slice;
+    uint32_t slot;
+  };
+
+  Layout(int64_t rows, int partitions, int shards)
+      : rows_(rows),
+        partitions_(partitions),
+        partition_rows_(kernels::CeilDiv<int64_t>(rows, partitions)),
+        slices_(std::min(partitions, shards)) {}
+
+  int64_t rows() const { return rows_; }
+  uint32_t partitions() const { return partitions_.value; }
+  uint32_t partition_rows() const { return partition_rows_.value; }
+  uint32_t slices() const { return slices_.value; }
+
+  // Any id gives some answer, so that a loop can check the range on the side.
+  uint32_t PositionOf(uint32_t id) const {
+    const uint32_t row = partitions_.Divide(id);
+    return (id - row * partitions()) * partition_rows() + row;
+  }
+
+  int64_t IdAt(uint32_t position) const {
+    const uint32_t partition = partition_rows_.Divide(position);
+    return int64_t{position - partition * partition_rows()} * partitions() + partition;
+  }
+
+  Place PlaceOf(uint32_t position) const {
+    const uint32_t partition = partition_rows_.Divide(position);
+    const uint32_t turn = slices_.Divide(partition);
+    return {partition - turn * slices(), position - (partition - turn) * partition_rows()};
+  }
+
+  kernels::KeyMap Keys(uint32_t slice) const {
+    return {partition_rows(), partitions(), slice, slices()};
+  }
+
+  // Up to one slot in each partition has no id.
+  uint32_t Slots(uint32_t slice) const {
+    return kernels::CeilDiv(partitions() - slice, slices()) * partition_rows();
+  }
+
+  int64_t Rows(uint32_t slice) const {
+    int64_t rows = 0;
+    for (uint32_t partition = slice; partition < partitions(); partition += slices()) {
+      rows += kernels::CeilDiv<int64_t>(rows_ - partition, partitions());
+    }
+    return rows;
+  }
+
+ private:
+  // Divides 32-bit numbers exactly, by multiplying with a 64-bit reciprocal.
+  struct Divisor {
+    explicit Divisor(int64_t divisor) : value(divisor), reciprocal(UINT64_MAX / value) {}
+    uint32_t Divide(uint32_t n) const { return __uint128_t{reciprocal} * (uint64_t{n} + 1) >> 64; }
+
+    uint32_t value;
+    uint64_t reciprocal;
+  };
+
+  int64_t rows_;
+  Divisor partitions_;
+  Divisor partition_rows_;
+  Divisor slices_;
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,46 @@
+// The mutations that add and remove tables.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/tables/mutation.h"
+
+namespace embedserve::server {
+
+class CreateTable final : public Mutation {
+ public:
+  static absl::StatusOr<std::unique_ptr<CreateTable>> Prepare(const v1::CreateTableRequest& request,
+                                                              const Catalog& catalog);
+
+  int64_t bytes() const override { return 0; }
+  absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
+  absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
+  const v1::CreateTableResponse& result() const { return result_; }
+
+ private:
+  v1::Table definition_;
+  TableHandle table_;
+  bool is_new_ = false;
+  v1::CreateTableResponse result_;
+};
+
+class DropTable final : public Mutation {
+ public:
+  static absl::StatusOr<std::unique_ptr<DropTable>> Prepare(const v1::DropTableRequest& request,
+                                                            const Catalog& catalog);
+
+  int64_t bytes() const override { return 0; }
+  absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
+  absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
+  static v1::DropTableResponse result() { return {}; }
+
+ private:
+  std::string name_;
+  TableHandle table_;  // Kept, so that its memory is freed after readers are let back in.
+};
+
+}  // namespace embedserve::server

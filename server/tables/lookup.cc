@@ -1,0 +1,136 @@
+#include "server/tables/lookup.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/status.h"
+#include "server/tables/limits.h"
+
+namespace embedserve::server {
+
+absl::StatusOr<std::unique_ptr<Lookup>> Lookup::Prepare(const v1::LookupRequest& request,
+                                                        const Catalog& catalog) {
+  auto lookup = std::make_unique<Lookup>();
+  const v1::Batch& given = request.batch();
+  Batch& batch = lookup->batch_;
+  ASSIGN_OR_RETURN(lookup->dtype_, ParseRowDtype(request.dtype()));
+  ASSIGN_OR_RETURN(batch, Batch::Parse(given, catalog, lookup->arena_));
+  lookup->result_.packed = request.packed() || lookup->dtype_ != kernels::Dtype::kFloat32 ||
+                           IsPacked(given.ids()) || IsPacked(given.lengths()) ||
+                           IsPacked(given.weights()) || IsPacked(given.select());
+  lookup->wants_lengths_ = (given.has_lengths() || given.has_select()) &&
+                           !std::ranges::all_of(batch.features, &Feature::pooled);
+  const int64_t bytes = batch.values * kernels::SizeOf(lookup->dtype_) + lookup->LengthCount() * 4;
+  RETURN_IF_ERROR(CheckLimit("reply bytes", bytes, kMaxReplyBytes));
+
+  lookup->fetches_.reserve(batch.features.size());
+  if (batch.select) {
+    lookup->PlanSelected(*batch.select);
+    return lookup;
+  }
+  for (const Feature& feature : batch.features) lookup->Plan(feature);
+  return lookup;
+}
+
+void Lookup::Plan(const Feature& feature) {
+  fetches_.emplace_back(*feature.table, Fetch::Source::kServed, feature.pooling, feature.ByRow(),
+                        arena_);
+}
+
+void Lookup::PlanSelected(std::span<const Selection> select) {
+  for (const Feature& feature : batch_.features) {
+    std::ranges::fill(fetched_at_.emplace_back(arena_.New<uint32_t>(feature.bags.size())),
+                      kernels::kNone);
+  }
+  for (const Selection& selection : select) fetched_at_[selection.feature][selection.bag] = 0;
+  int64_t values = 0;
+  std::vector<uint32_t> wanted;
+  for (size_t i = 0; i < batch_.features.size(); ++i) {
+    const Feature& feature = batch_.features[i];
+    wanted.clear();
+    for (uint32_t bag = 0; bag < feature.bags.size(); ++bag) {
+      if (fetched_at_[i][bag] == kernels::kNone) continue;
+      wanted.push_back(bag);
+      fetched_at_[i][bag] = values;
+      values += feature.RowsOf(bag) * feature.table->dim();
+    }
+    Plan({feature.table, feature.pooling, Pick(feature.bags, wanted, arena_)});
+  }
+}
+
+int64_t Lookup::LengthCount() const {
+  if (!wants_lengths_) return 0;
+  if (batch_.select) return std::ssize(*batch_.select);
+  size_t bags = 0;
+  for (const Feature& feature : batch_.features) bags += feature.bags.size();
+  return static_cast<int64_t>(bags);
+}
+
+int64_t Lookup::bytes() const {
+  auto bytes = static_cast<int64_t>(arena_.bytes()) + batch_.values * kernels::SizeOf(dtype_);
+  for (const Fetch& fetch : fetches_) bytes += fetch.scratch_bytes();
+  return bytes;
+}
+
+absl::StatusOr<Read::State> Lookup::Advance(const Round& round) {
+  if (result_.values.data == nullptr) {
+    RETURN_IF_ERROR(Start(round));
+    return State::kWaiting;
+  }
+  for (const Fetch& fetch : fetches_) fetch.Finish();
+  if (batch_.select) CopySelected(*batch_.select);
+  if (wants_lengths_) RETURN_IF_ERROR(WriteLengths(round));
+  return State::kDone;
+}
+
+absl::Status Lookup::Start(const Round& round) {
+  kernels::Device& host = round.shards.host();
+  const int64_t values = batch_.values;
+  ASSIGN_OR_RETURN(
+      result_.values,
+      Array::Allocate(host, ToProto(dtype_),
+                      batch_.dim == 0 ? std::vector{values}
+                                      : std::vector<int64_t>{values / batch_.dim, batch_.dim}));
+  fetched_ = result_.values.data;
+  if (batch_.select) {
+    int64_t fetched = 0;
+    for (const Fetch& fetch : fetches_) fetched += fetch.values();
+    ASSIGN_OR_RETURN(fetched_, host.AllocateHost(fetched * kernels::SizeOf(dtype_)));
+  }
+  std::byte* out = fetched_.get();
+  for (Fetch& fetch : fetches_) {
+    RETURN_IF_ERROR(fetch.Start(out, dtype_, round));
+    out += fetch.values() * kernels::SizeOf(dtype_);
+  }
+  return absl::OkStatus();
+}
+
+void Lookup::CopySelected(std::span<const Selection> select) const {
+  const size_t size = kernels::SizeOf(dtype_);
+  std::byte* out = result_.values.data.get();
+  for (const auto [index, bag] : select) {
+    const Feature& feature = batch_.features[index];
+    const size_t bytes = feature.RowsOf(bag) * feature.table->dim() * size;
+    std::memcpy(out, fetched_.get() + fetched_at_[index][bag] * size, bytes);
+    out += bytes;
+  }
+}
+
+absl::Status Lookup::WriteLengths(const Round& round) {
+  ASSIGN_OR_RETURN(result_.lengths,
+                   Array::Allocate(round.shards.host(), v1::DTYPE_INT32, {LengthCount()}));
+  int32_t* out = result_.lengths.As<int32_t>().data();
+  const auto write = [&](const Feature& feature, size_t bag) {
+    *out++ = static_cast<int32_t>(feature.RowsOf(bag));
+  };
+  if (batch_.select) {
+    for (const auto [index, bag] : *batch_.select) write(batch_.features[index], bag);
+    return absl::OkStatus();
+  }
+  for (const Feature& feature : batch_.features) {
+    for (size_t bag = 0; bag < feature.bags.size(); ++bag) write(feature, bag);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/tables/batch.h"
+#include "server/tables/fetch.h"
+#include "server/tables/read.h"
+
+namespace embedserve::server {
+
+class Lookup final : public Read {
+ public:
+  struct Result {
+    bool packed = false;
+    Array values;
+    Array lengths;
+  };
+
+  // The request must outlive the lookup.
+  static absl::StatusOr<std::unique_ptr<Lookup>> Prepare(const v1::LookupRequest& request,
+                                                         const Catalog& catalog);
+
+  int64_t bytes() const override;
+  absl::StatusOr<State> Advance(const Round& round) override;
+  const Result& result() const { return result_; }
+
+ private:
+  void Plan(const Feature& feature);
+  void PlanSelected(std::span<const Selection> select);
+  absl::Status Start(const Round& round);
+  void CopySelected(std::span<const Selection> select) const;
+  int64_t LengthCount() const;
+  absl::Status WriteLengths(const Round& round);
+
+  Arena arena_;
+  Batch batch_;
+  kernels::Dtype dtype_ = kernels::Dtype::kFloat32;
+  bool wants_lengths_ = false;
+  std::vector<Fetch> fetches_;
+  // With `select`, each selected bag is fetched once, into `fetched_`, and then copied into place.
+  // For each feature and bag, the first of its values there.
+  std::vector<std::span<uint32_t>> fetched_at_;
+  kernels::Memory fetched_;
+  Result result_;
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,76 @@
+#include "server/tables/read.h"
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "proto/status.h"
+
+namespace embedserve::server {
+
+Reader::Reader(const Catalog& catalog, Lanes lanes)
+    : catalog_(catalog), lanes_(std::move(lanes)), jobs_(lanes_.size()) {}
+
+void Reader::Run(std::span<Read* const> reads, std::span<absl::Status> statuses) {
+  std::vector<size_t> waiting(reads.size());
+  std::iota(waiting.begin(), waiting.end(), 0);
+  const absl::ReaderMutexLock lock(&catalog_.contents());
+  while (!waiting.empty()) {
+    for (Jobs& jobs : jobs_) {
+      jobs.lookups.clear();  // Keeps its capacity for the next batch.
+      jobs = {.lookups = std::move(jobs.lookups)};
+    }
+    std::erase_if(waiting, [&](size_t i) {
+      const absl::StatusOr<Read::State> state = reads[i]->Advance({catalog_.shards(), jobs_});
+      statuses[i] = state.status();
+      return state.value_or(Read::State::kDone) == Read::State::kDone;
+    });
+    if (waiting.empty()) return;
+    if (const absl::Status status = RunRound(); !status.ok()) {
+      for (const size_t i : waiting) statuses[i] = status;
+      return;
+    }
+  }
+}
+
+absl::Status Reader::RunRound() {
+  {
+    std::optional<absl::ReaderMutexLock> unmasked;
+    if (std::ranges::any_of(jobs_,
+                            [](const Jobs& j) { return j.draws.size() + j.scores.size(); })) {
+      unmasked.emplace(&catalog_.masks());
+    }
+    for (int device = 0; device < lanes_.size(); ++device) {
+      const Jobs& jobs = jobs_[device];
+      if (!jobs.lookups.empty()) lanes_[device].Lookup(jobs.lookups);
+      if (!jobs.builds.empty()) lanes_[device].Build(jobs.builds);
+      if (!jobs.draws.empty()) lanes_[device].Draw(jobs.draws);
+      if (!jobs.scores.empty()) lanes_[device].Score(jobs.scores);
+    }
+    RETURN_IF_ERROR(lanes_.Wait());
+  }
+  for (int device = 0; device < lanes_.size(); ++device) {
+    for (const Jobs::Masked& masked : jobs_[device].masked) {
+      RETURN_IF_ERROR(DrawMasked(lanes_[device], masked));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// A tree's sums depend on its weights alone, so putting those back restores every bit.
+absl::Status Reader::DrawMasked(kernels::Lane& lane, const Jobs::Masked& masked) {
+  std::vector<kernels::ReweighJob> restores = masked.masks;
+  for (kernels::ReweighJob& job : restores) job.weights = std::exchange(job.previous, nullptr);
+
+  const absl::MutexLock lock(&catalog_.masks());
+  lane.Reweigh(masked.masks);
+  RETURN_IF_ERROR(lane.Wait());
+  lane.Draw(masked.draws);
+  const absl::Status drawn = lane.Wait();
+  lane.Reweigh(restores);
+  RETURN_IF_ERROR(lane.Wait());
+  return drawn;
+}
+
+}  // namespace embedserve::server

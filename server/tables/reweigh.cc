@@ -1,0 +1,50 @@
+#include "server/tables/reweigh.h"
+
+#include "proto/status.h"
+#include "server/tables/bags.h"
+
+namespace embedserve::server {
+
+absl::StatusOr<std::unique_ptr<Reweigh>> Reweigh::Prepare(
+    const v1::SetSamplingWeightsRequest& request, const Catalog& catalog) {
+  auto reweigh = std::make_unique<Reweigh>();
+  ASSIGN_OR_RETURN(reweigh->table_, catalog.Find(request.table()));
+  const Table& table = *reweigh->table_;
+  Arena arena;
+  ASSIGN_OR_RETURN(const std::span<uint32_t> positions, table.Locate(request.ids(), "ids", arena));
+  const auto weights = ParseFloats(request.weights(), "weights", arena, Sign::kNotNegative);
+  RETURN_IF_ERROR(table.About(weights.status()));
+  if (weights->size() != positions.size()) {
+    return table.About(
+        Invalid("there are ", weights->size(), " weights for ", positions.size(), " ids"));
+  }
+  KeepLast(positions);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    if (positions[i] == kernels::kNone) continue;
+    reweigh->positions_.push_back(positions[i]);
+    reweigh->weights_.push_back((*weights)[i]);
+  }
+  return reweigh;
+}
+
+absl::Status Reweigh::Reserve(const Catalog& catalog, const Lanes& lanes) {
+  RETURN_IF_ERROR(catalog.CheckLive(*table_));
+  if (const std::optional<SamplingWeights>& weights = table_->progress.weights) {
+    target_ = *weights;
+    return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(target_, table_->AllocateWeights(catalog.shards()));
+  const kernels::BuildJob zeros{target_.tree};
+  lanes[table_->home_device()].Build({&zeros, 1});
+  return lanes.Wait();
+}
+
+absl::Status Reweigh::Apply(Catalog& /*catalog*/, const Lanes& lanes) {
+  const kernels::ReweighJob job{target_.tree, positions_, weights_.data()};
+  lanes[table_->home_device()].Reweigh({&job, 1});
+  RETURN_IF_ERROR(lanes.Wait());
+  table_->progress.weights = target_;
+  return absl::OkStatus();
+}
+
+}  // namespace embedserve::server

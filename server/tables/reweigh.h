@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/tables/mutation.h"
+
+namespace embedserve::server {
+
+// Sets sampling weights, giving the table its tree the first time.
+class Reweigh final : public Mutation {
+ public:
+  static absl::StatusOr<std::unique_ptr<Reweigh>> Prepare(
+      const v1::SetSamplingWeightsRequest& request, const Catalog& catalog);
+
+  int64_t bytes() const override { return std::ssize(positions_) * 8; }
+  absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
+  absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
+  static v1::SetSamplingWeightsResponse result() { return {}; }
+
+ private:
+  TableHandle table_;
+  std::vector<uint32_t> positions_;
+  std::vector<float> weights_;
+  SamplingWeights target_;
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,88 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/tables/draws.h"
+#include "server/tables/fetch.h"
+#include "server/tables/read.h"
+
+namespace embedserve::server {
+
+// Draws from a table, or from each row of the request's weights.
+class Sample final : public Read {
+ public:
+  struct Result {
+    bool packed = false;
+    Array ids;
+    Array log_probs;
+    Array rows;
+    Array given_log_probs;
+  };
+
+  // The request must outlive the sample.
+  static absl::StatusOr<std::unique_ptr<Sample>> Prepare(const v1::SampleRequest& request,
+                                                         const Catalog& catalog);
+
+  int64_t bytes() const override;
+  int64_t reply_bytes() const;
+  absl::StatusOr<State> Advance(const Round& round) override;
+  const Result& result() const { return result_; }
+
+ private:
+  enum class Stage : uint8_t { kNew, kDrawing, kScoring };
+
+  absl::Status ParseTable(const v1::SampleRequest& request, const Catalog& catalog);
+  absl::Status ParseWeights(const v1::SampleRequest& request);
+  int64_t RowCount() const { return table_ != nullptr ? 1 : std::ssize(offsets_) - 1; }
+
+  void StartTable();
+  absl::Status StartWeights(const Round& round);
+  absl::StatusOr<bool> Draw(Jobs& jobs);
+  absl::Status Score(const Round& round);
+  absl::Status ScoreTable(std::span<const uint32_t> positions, Array& out, const Round& round);
+
+  Arena arena_;
+  int64_t count_ = 0;
+  uint64_t seed_ = 0;
+  bool distinct_ = false;
+
+  TableHandle table_;
+  std::span<const uint32_t> excluded_;
+  std::optional<std::span<const uint32_t>> given_;
+  std::optional<kernels::Dtype> rows_dtype_;  // If rows are wanted.
+
+  std::span<const float> weights_;
+  std::span<const uint32_t> offsets_;
+  bool one_row_ = true;  // The reply has one dimension.
+  kernels::Memory trees_;
+
+  Stage stage_ = Stage::kNew;
+  int device_ = 0;
+  std::span<uint32_t> drawn_;
+  std::vector<Draws> draws_;  // For each row.
+  std::optional<Fetch> fetch_;
+  Result result_;
+};
+
+// Several samples, which see the same state.
+class BatchSample final : public Read {
+ public:
+  static absl::StatusOr<std::unique_ptr<BatchSample>> Prepare(const v1::BatchSampleRequest& request,
+                                                              const Catalog& catalog);
+
+  int64_t bytes() const override;
+  absl::StatusOr<State> Advance(const Round& round) override;
+  std::span<const std::unique_ptr<Sample>> result() const { return samples_; }
+
+ private:
+  std::vector<std::unique_ptr<Sample>> samples_;
+  std::vector<size_t> waiting_;
+};
+
+}  // namespace embedserve::server

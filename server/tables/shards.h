@@ -1,0 +1,50 @@
+// The devices that a server keeps tables on.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "kernels/device.h"
+
+namespace embedserve::server {
+
+// Immutable and thread-safe. Shards that name the same device share it.
+class Shards {
+ public:
+  // `list` is "auto", or one entry for each shard: "cpu" or "cuda:N". A GPU is used only after it
+  // has given the CPU's bits on a test. "auto" takes every such GPU, or else the CPU and logs why.
+  static absl::StatusOr<Shards> Open(absl::string_view list, int cpu_threads);
+
+  int size() const { return static_cast<int>(device_of_.size()); }
+  int DeviceOf(int shard) const { return device_of_[shard]; }
+
+  // GPUs come first, so that they are busy by the time that the CPU starts its share.
+  int device_count() const { return static_cast<int>(devices_.size()); }
+  kernels::Device& device(int index) const { return *devices_[index]; }
+
+  // Whose host memory suits every device.
+  kernels::Device& host() const { return device(0); }
+
+ private:
+  std::vector<std::unique_ptr<kernels::Device>> devices_;
+  std::vector<int> device_of_;
+};
+
+// A lane on each device, for one thread at a time.
+class Lanes {
+ public:
+  static absl::StatusOr<Lanes> Open(const Shards& shards);
+
+  int size() const { return static_cast<int>(lanes_.size()); }
+  kernels::Lane& operator[](int device) const { return *lanes_[device]; }
+
+  // Waits for all of them, and returns the first failure.
+  absl::Status Wait() const;
+
+ private:
+  std::vector<std::unique_ptr<kernels::Lane>> lanes_;
+};
+
+}  // namespace embedserve::server
