@@ -41,19 +41,23 @@ need_packages() {
     apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2
 }
 
-# provide DIRECTORY RECIPE COMMAND...: makes DIRECTORY anew with COMMAND, unless COMMAND has already
-# succeeded there for the same RECIPE.
+# provide DIRECTORY RECIPE COMMAND...: runs COMMAND to fill DIRECTORY, unless it has already done so
+# for the same RECIPE.
 provide() (
   local directory=$1 recipe=$2
   shift 2
   mkdir -p "$CACHE" && exec 9>"$directory.lock" && flock 9 || return
   [[ -f $directory/.recipe && $(<"$directory/.recipe") == "$recipe" ]] && return
   say "Setting up $directory"
-  rm -rf "$directory" && "$@" >&2 && echo "$recipe" >"$directory/.recipe"
+  rm -f "$directory/.recipe" && "$@" >&2 && echo "$recipe" >"$directory/.recipe"
 )
 
+# Keeps what it can of an existing environment, since PyTorch is several gigabytes.
 create_venv() {
-  python3 -m venv "$1" && "$1/bin/pip" install --quiet --no-compile --requirement "$2"
+  if [[ ! -x $1/bin/pip || $("$1/bin/python" --version) != "$(python3 --version)" ]]; then
+    python3 -m venv --clear "$1" || return
+  fi
+  "$1/bin/python" -m pip install --quiet --no-compile --requirement "$2"
 }
 
 # need_venv NAME: the virtual environment $CACHE/NAME, with scripts/requirements/NAME.txt.
@@ -73,6 +77,7 @@ use_python() {
 # Prefers the user's own conda client, which knows their mirrors and proxies.
 create_conda_env() {
   local client
+  rm -rf "$1"
   for client in micromamba mamba conda; do
     if command -v "$client" >/dev/null; then
       "$client" create --quiet --yes --override-channels --channel conda-forge --prefix "$@"
