@@ -82,6 +82,10 @@ void Pool(const LookupJob& job, size_t first, size_t last) {
         const auto count = static_cast<float>(to - from);
         for (int c = 0; c < dim; ++c) values[c] /= count;
       }
+      // Only runs that overflow in opposite directions can make a NaN.
+      if (to - from > kRun) {
+        for (int c = 0; c < dim; ++c) values[c] = Narrow<float>(values[c]);
+      }
     });
   }
 }

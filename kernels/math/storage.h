@@ -60,13 +60,13 @@ ROW_MATH float Widen(Float16 x) {
 #endif
 }
 
-// Rounds to the nearest T, ties to even.
+// Rounds to the nearest T, ties to even. Processors make different NaNs, so all become the same.
 template <class T>
 ROW_MATH T Narrow(float x) {
   [[maybe_unused]] const auto bits = BitCast<uint32_t>(x);
   [[maybe_unused]] const uint32_t magnitude = bits & float_bits::kMagnitude;
   if constexpr (std::is_same_v<T, float>) {
-    return x;
+    return magnitude > float_bits::kInfinity ? BitCast<float>(float_bits::kMagnitude) : x;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
     const uint32_t rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     return {static_cast<uint16_t>(magnitude > float_bits::kInfinity ? 0x7fff : rounded)};
