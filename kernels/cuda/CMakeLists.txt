@@ -1,2 +1,16 @@
-add_library(embedserve_kernels_cuda STATIC no_cuda.cc)
+# The tests compile the same sources for their simulator.
+set(sources
+  arena.cc cuda_device.cc cuda_lane.cc operation.cc transfers.cc
+  grouping.cu lookup.cu sampling.cu update.cu write.cu)
+list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+
+if(EMBEDSERVE_HAS_CUDA)
+  find_package(CUDAToolkit 12 REQUIRED)
+  add_library(embedserve_kernels_cuda STATIC ${sources})
+  target_link_libraries(embedserve_kernels_cuda PRIVATE CUDA::cudart_static absl::flat_hash_map
+                        absl::flat_hash_set)
+else()
+  add_library(embedserve_kernels_cuda STATIC no_cuda.cc)
+endif()
 target_link_libraries(embedserve_kernels_cuda PUBLIC embedserve_kernels)
+set_target_properties(embedserve_kernels_cuda PROPERTIES BACK_END_SOURCES "${sources}")

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+
+namespace embedserve::kernels::cuda {
+
+// The result of the CUDA call that does `action`, as OK or as an error with this code.
+inline absl::Status Check(cudaError_t result, const char* action,
+                          absl::StatusCode code = absl::StatusCode::kInternal) {
+  if (result == cudaSuccess) return absl::OkStatus();
+  // The runtime remembers the error too, and CUB would report it as that of its next call.
+  static_cast<void>(cudaGetLastError());
+  return {code, absl::StrCat("CUDA could not ", action, ": ", cudaGetErrorString(result))};
+}
+
+// The current device belongs to the thread, so every entry into the back end begins with this.
+inline absl::Status SelectDevice(int ordinal) {
+  return Check(cudaSetDevice(ordinal), "select the device");
+}
+
+}  // namespace embedserve::kernels::cuda

@@ -1,0 +1,35 @@
+// Numbers that change the CUDA back end's speed and never its results.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace embedserve::kernels::cuda {
+
+// Small, because a block keeps its registers until its slowest team is done.
+inline constexpr int kBlockThreads = 128;
+
+// What a thread asks of memory before it uses any of it.
+inline constexpr int kBytesInFlight = 64;
+
+// A team pools as many bags as make about this many rows, read or written, up to kMostBagsPerTeam.
+inline constexpr uint32_t kRowsPerTeam = 32;
+inline constexpr uint32_t kMostBagsPerTeam = 8;
+
+// A team steps the rows whose gradients begin among this many of the sorted gradients.
+inline constexpr uint32_t kGradientsPerTeam = 16;
+
+// From this size an array gets a transfer of its own, which is then cheaper than copying it into a
+// shared one.
+inline constexpr size_t kDirectCopyBytes = size_t{64} << 10;
+
+// The range of an arena's blocks, unless one array needs more.
+inline constexpr size_t kSmallestBlockBytes = size_t{256} << 10;
+inline constexpr size_t kLargestBlockBytes = size_t{16} << 20;
+
+// Unused memory that a device keeps for later requests: this fraction of its own, and this much
+// pinned memory.
+inline constexpr size_t kIdleDeviceFraction = 32;
+inline constexpr size_t kIdlePinnedBytes = size_t{1} << 30;
+
+}  // namespace embedserve::kernels::cuda
