@@ -1,0 +1,84 @@
+#include "tests/kernels/simulator/fiber.h"
+
+#include <ucontext.h>
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
+// For functions that are entered on one stack and left on another.
+#define SWITCHES_STACKS __attribute__((noinline, no_sanitize("address", "thread")))
+
+namespace embedserve::simulator {
+namespace {
+
+constexpr size_t kStackBytes = size_t{256} << 10;
+
+constinit thread_local Fiber* running = nullptr;
+
+}  // namespace
+
+Fiber::Fiber(void (*body)())
+    : body_(body), stack_(std::make_unique_for_overwrite<std::byte[]>(kStackBytes)) {
+  inside_.stack = stack_.get();
+  inside_.stack_bytes = kStackBytes;
+#ifdef __SANITIZE_THREAD__
+  inside_.tsan_fiber = __tsan_create_fiber(0);
+  outside_.tsan_fiber = __tsan_get_current_fiber();
+#endif
+}
+
+Fiber::~Fiber() {
+#ifdef __SANITIZE_THREAD__
+  __tsan_destroy_fiber(inside_.tsan_fiber);
+#endif
+}
+
+Fiber* Fiber::Running() { return running; }
+
+void Fiber::Resume() {
+  running = this;
+  Switch(outside_, inside_);
+  running = nullptr;
+}
+
+void Fiber::Yield() { Switch(running->inside_, running->outside_); }
+
+void Fiber::Start() {
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_finish_switch_fiber(nullptr, &running->outside_.stack,
+                                  &running->outside_.stack_bytes);
+#endif
+  running->body_();
+}
+
+// A kernel switches at every shuffle, and swapcontext would make a system call each time.
+SWITCHES_STACKS void Fiber::Switch(Place& from, Place& to) {
+#ifdef __SANITIZE_ADDRESS__
+  void* fake_stack = nullptr;
+  __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes);
+#endif
+  if (__builtin_setjmp(from.registers) == 0) Jump(to);
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
+#endif
+}
+
+SWITCHES_STACKS void Fiber::Jump(Place& to) {
+  const bool started = to.registers[0] != nullptr;
+#ifdef __SANITIZE_THREAD__
+  __tsan_switch_to_fiber(to.tsan_fiber, 0);
+#endif
+  if (started) __builtin_longjmp(to.registers, 1);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {.ss_sp = const_cast<void*>(to.stack), .ss_size = to.stack_bytes};
+  context.uc_link = nullptr;
+  makecontext(&context, Start, 0);
+  setcontext(&context);
+}
+
+}  // namespace embedserve::simulator
