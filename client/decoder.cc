@@ -53,7 +53,7 @@ absl::Status Decoder::Parse(grpc::ByteBuffer& bytes, Message& message) {
   grpc::ProtoBufferReader reader(&bytes);
   if (!reader.status().ok()) return Malformed();
   CodedInputStream input(&reader);
-  input.PushLimit(static_cast<int>(bytes.Length()));
+  (void)input.PushLimit(static_cast<int>(bytes.Length()));  // Never popped.
   return ParseFields(input, message);
 }
 
