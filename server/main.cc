@@ -1,4 +1,3 @@
-#include <malloc.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -16,11 +15,11 @@
 #include "absl/flags/usage_config.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/synchronization/mutex.h"
 #include "kernels/cpu/host.h"
 #include "proto/status.h"
 #include "server/batching/engine.h"
 #include "server/rpc/access.h"
+#include "server/rpc/process.h"
 #include "server/rpc/server.h"
 #include "server/storage/data_dir.h"
 
@@ -39,14 +38,6 @@ ABSL_FLAG(absl::Duration, grace, absl::Seconds(8),
 
 namespace embedserve::server {
 namespace {
-
-// gRPC allocates and frees its receive buffers all the time. By default glibc gives that memory
-// back to the kernel at once, and faulting it in again halves the throughput of large calls.
-void KeepFreedMemory() {
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
-  mallopt(M_TRIM_THRESHOLD, 128 << 20);
-  mallopt(M_TOP_PAD, 16 << 20);
-}
 
 absl::StatusOr<std::string> ChooseToken(const std::string& listen,
                                         const std::filesystem::path& data_dir) {
@@ -111,9 +102,7 @@ int main(int argc, char** argv) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
-  embedserve::server::KeepFreedMemory();
-  // Some distributions build Abseil with this debugging aid on, at a cost to every lock.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+  embedserve::server::TuneProcess();
 
   absl::SetProgramUsageMessage(
       "serves embedding tables over gRPC. EMBEDSERVE_TOKEN sets the token that callers need.");

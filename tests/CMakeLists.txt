@@ -12,6 +12,17 @@ function(embedserve_test name)
                        PROPERTIES LABELS ${name} TIMEOUT 600)
 endfunction()
 
+# embedserve_pytest(folder) registers each Python test file of the current folder.
+function(embedserve_pytest folder)
+  file(GLOB files CONFIGURE_DEPENDS test_*.py)
+  foreach(file ${files})
+    cmake_path(GET file STEM name)
+    add_test(NAME ${folder}.${name} COMMAND python -m pytest -q -rs -p no:cacheprovider ${file})
+    set_tests_properties(${folder}.${name} PROPERTIES LABELS ${folder} TIMEOUT 900
+                         ENVIRONMENT EMBEDSERVE_BUILD=${PROJECT_BINARY_DIR})
+  endforeach()
+endfunction()
+
 add_library(embedserve_test_server STATIC server_process.cc)
 target_compile_definitions(embedserve_test_server PRIVATE
                            EMBEDSERVE_SERVER="$<TARGET_FILE:embedserve>")

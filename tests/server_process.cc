@@ -15,11 +15,10 @@
 namespace embedserve::testing {
 
 ServerProcess::ServerProcess(std::vector<std::string> flags) {
-  std::string folder = std::filesystem::temp_directory_path() / "embedserve-XXXXXX";
-  if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot make " + folder);
-  folder_ = folder;
-  const std::string log = folder_ / "log";
-  flags.insert(flags.begin(), {EMBEDSERVE_SERVER, "--listen=127.0.0.1:0", "--data_dir=" + folder});
+  const std::string log = folder_.path() / "log";
+  const std::string data_dir = folder_.path() / "data";
+  flags.insert(flags.begin(),
+               {EMBEDSERVE_SERVER, "--listen=127.0.0.1:0", "--data_dir=" + data_dir});
   std::vector<char*> argv(flags.size() + 1);
   for (size_t i = 0; i < flags.size(); ++i) argv[i] = flags[i].data();
 
@@ -42,15 +41,12 @@ ServerProcess::ServerProcess(std::vector<std::string> flags) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
-  std::filesystem::remove_all(folder_);
   throw std::runtime_error("the server exited: " + text);
 }
 
 ServerProcess::~ServerProcess() {
   kill(pid_, SIGTERM);
   waitpid(pid_, nullptr, 0);
-  std::error_code ignored;
-  std::filesystem::remove_all(folder_, ignored);
 }
 
 }  // namespace embedserve::testing

@@ -2,9 +2,10 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <string>
 #include <vector>
+
+#include "tests/temporary_folder.h"
 
 namespace embedserve::testing {
 
@@ -22,7 +23,7 @@ class ServerProcess {
   pid_t pid() const { return pid_; }
 
  private:
-  std::filesystem::path folder_;
+  TemporaryFolder folder_;
   pid_t pid_ = -1;
   std::string address_;
 };

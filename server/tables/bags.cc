@@ -6,7 +6,7 @@
 #include <ranges>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
+#include "absl/container/flat_hash_map.h"
 
 namespace embedserve::server {
 namespace {
@@ -101,9 +101,13 @@ std::span<const Bags> BySlice(const Bags& positions, const Layout& layout, Arena
 
 void KeepLast(std::span<uint32_t> positions) {
   if (std::ranges::adjacent_find(positions, std::greater_equal()) == positions.end()) return;
-  absl::flat_hash_set<uint32_t> later(positions.size());
+  // A sparse bitmap, which stays small when the positions are many and close.
+  absl::flat_hash_map<uint32_t, uint64_t> later;
   for (uint32_t& position : std::views::reverse(positions)) {
-    if (!later.insert(position).second) position = kernels::kNone;
+    uint64_t& word = later[position / 64];
+    const uint64_t bit = uint64_t{1} << position % 64;
+    if ((word & bit) != 0) position = kernels::kNone;
+    word |= bit;
   }
 }
 

@@ -1,0 +1,3 @@
+# The service as a stock gRPC client sees it, on every back end.
+embedserve_server(embedserve_simulated embedserve_kernels_cuda_simulated)
+embedserve_pytest(service)
