@@ -109,8 +109,9 @@ Attempt<LookupResult> LookUpPieces(ClientState& state, const LookupRequest& requ
 absl::StatusOr<WriteResult> SendPush(ClientState& state, const PushRequest& request,
                                      Deadline& deadline, const Piece* piece = nullptr) {
   v1::ExchangeResponse reply;
-  RETURN_IF_ERROR(
-      state.Call({.effect = Method::kWrites}, EncodePush(request, piece), deadline, reply));
+  Method method = {.effect = Method::kWrites};
+  if (!request.batch.features.empty()) method.table = request.batch.features.front().table;
+  RETURN_IF_ERROR(state.Call(method, EncodePush(request, piece), deadline, reply));
   return WriteResult{reply.push().saturated()};
 }
 

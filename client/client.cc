@@ -76,8 +76,8 @@ absl::Status Client::CheckHealth(const CallOptions& options) const {
   // On the wire, the request is one string (the service, or none) and the reply one enum.
   constexpr int kServing = 1;
   google::protobuf::Int32Value reply;
-  RETURN_IF_ERROR(state_->Call({"/grpc.health.v1.Health/Check", Method::kReads},
-                               Encode(google::protobuf::StringValue()), deadline, reply));
+  RETURN_IF_ERROR(
+      state_->Call(kHealthCheck, Encode(google::protobuf::StringValue()), deadline, reply));
   if (reply.value() != kServing) return absl::UnavailableError("the server is not serving");
   return absl::OkStatus();
 }

@@ -83,7 +83,7 @@ class Encoder {
     RETURN_IF_ERROR(status_);
     const auto size = static_cast<int64_t>(message.size());
     if (size > kMaxMessageBytes) return TooLarge("the request", size);
-    return Outgoing{std::move(message).Finish(), returned_};
+    return Outgoing{std::make_unique<grpc::ByteBuffer>(std::move(message).Finish()), returned_};
   }
 
   // As the `call` of an ExchangeRequest.
@@ -206,7 +206,7 @@ absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests) {
 }
 
 Outgoing Encode(const google::protobuf::MessageLite& message) {
-  return {WireMessage(message).Finish()};
+  return {std::make_unique<grpc::ByteBuffer>(WireMessage(message).Finish())};
 }
 
 }  // namespace embedserve

@@ -16,7 +16,8 @@ namespace embedserve {
 
 // A request that is ready to send.
 struct Outgoing {
-  grpc::ByteBuffer bytes;
+  // A bare ByteBuffer is copied when moved, and the copy would keep what is lent.
+  std::unique_ptr<grpc::ByteBuffer> bytes;
   // If `bytes` points into the caller's memory: notified once nothing does any more.
   std::shared_ptr<const absl::Notification> returned;
 };

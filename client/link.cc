@@ -125,7 +125,7 @@ absl::Status Link::Exchange(const grpc::ByteBuffer& request, Deadline& deadline,
   grpc::ByteBuffer reply;
   exchange_->Write(request, {});
   const bool answered = exchange_->Read(reply, deadline);
-  last_used_ = SteadyNow();
+  last_used_ = last_exchange_ = SteadyNow();
   if (answered) {
     if (exchange_->cancelled()) exchange_.reset();
     return on_reply(reply);
@@ -152,9 +152,10 @@ void Link::PollUntil(const absl::Notification& event) {
   while (!event.HasBeenNotified()) queue_.AsyncNext(&tag, &ok, FromNow(absl::Milliseconds(1)));
 }
 
-std::optional<absl::Duration> Link::IdleFor() const {
+std::optional<absl::Duration> Link::IdleFor(bool exchange) const {
   if (!last_used_) return std::nullopt;
-  return SteadyNow() - *last_used_;
+  // The channel reconnects by itself, so a later call says nothing about an open stream.
+  return SteadyNow() - (exchange && exchange_ != nullptr ? last_exchange_ : *last_used_);
 }
 
 }  // namespace embedserve

@@ -43,8 +43,9 @@ class Link {
   // Keeps gRPC working until `event`.
   void PollUntil(const absl::Notification& event);
 
-  // How long ago the last call ended, if there was one.
-  std::optional<absl::Duration> IdleFor() const;
+  // How long ago the Exchange stream, or else the connection, was last seen to work. Nothing if
+  // the link is new.
+  std::optional<absl::Duration> IdleFor(bool exchange) const;
 
  private:
   class Stream;
@@ -54,6 +55,7 @@ class Link {
   grpc::GenericStub stub_;
   std::unique_ptr<Stream> exchange_;
   std::optional<absl::Duration> last_used_;
+  absl::Duration last_exchange_;
 };
 
 }  // namespace embedserve

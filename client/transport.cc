@@ -34,12 +34,15 @@ absl::Status SendOnce(Link& link, Method method, const grpc::ByteBuffer& request
                    request, deadline, on_reply);
 }
 
-// Looks nothing up, to find out whether the link and its stream still reach a server.
-absl::Status Probe(Link& link, Deadline& deadline) {
+// The cheapest read that goes the way of the write `method`.
+absl::Status Probe(Link& link, Method method, Deadline& deadline) {
   v1::ExchangeRequest probe;
-  probe.mutable_lookup();
-  return link.Exchange(Encode(probe).bytes, deadline,
-                       [](grpc::ByteBuffer&) { return absl::OkStatus(); });
+  const bool exchange = method.name.empty();
+  if (exchange) {
+    probe.mutable_lookup()->mutable_batch()->add_features()->set_table(std::string(method.table));
+  }
+  return SendOnce(link, exchange ? method : kHealthCheck, *Encode(probe).bytes, deadline,
+                  [](grpc::ByteBuffer&) { return absl::OkStatus(); });
 }
 
 // Whether the failure may be that of the connection, and not the server's answer.
@@ -59,8 +62,8 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
   RETURN_IF_ERROR(token_status_);
   RETURN_IF_ERROR(request.status());
   std::unique_ptr<Link> link = Acquire();
-  const absl::Status status = SendOnLiveLink(link, method, request->bytes, deadline, on_reply);
-  request->bytes.Clear();
+  const absl::Status status = SendOnLiveLink(link, method, *request->bytes, deadline, on_reply);
+  request->bytes.reset();
   if (request->returned != nullptr) link->PollUntil(*request->returned);
   // A new link connects at once, where a broken one would wait out its back-off.
   if (!IsBroken(status)) Release(std::move(link));
@@ -73,7 +76,7 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
 absl::Status Transport::SendOnLiveLink(std::unique_ptr<Link>& link, Method method,
                                        const grpc::ByteBuffer& request, Deadline& deadline,
                                        OnReply on_reply) {
-  const std::optional<absl::Duration> idle = link->IdleFor();
+  const std::optional<absl::Duration> idle = link->IdleFor(method.name.empty());
   if (idle && method.effect == Method::kReads) {
     bool answered = false;
     absl::Status status = SendOnce(*link, method, request, deadline, [&](grpc::ByteBuffer& reply) {
@@ -82,7 +85,7 @@ absl::Status Transport::SendOnLiveLink(std::unique_ptr<Link>& link, Method metho
     });
     if (answered || !IsBroken(status) || !deadline.Check().ok()) return status;
     link = std::make_unique<Link>(endpoint_);
-  } else if (idle > kTrustFor && IsBroken(Probe(*link, deadline))) {
+  } else if (idle > kTrustFor && IsBroken(Probe(*link, method, deadline))) {
     link = std::make_unique<Link>(endpoint_);
   }
   return SendOnce(*link, method, request, deadline, on_reply);

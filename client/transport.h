@@ -19,7 +19,12 @@ struct Method {
   // Of the RPC in EmbeddingService, or its full path, or empty for the Exchange stream.
   absl::string_view name;
   Effect effect;
+  // For a write on the Exchange stream: a table that it names.
+  absl::string_view table;
 };
+
+// Its request is an empty message.
+inline constexpr Method kHealthCheck = {"/grpc.health.v1.Health/Check", Method::kReads};
 
 // A pool with a link for each call in progress. Thread-safe.
 class Transport {
