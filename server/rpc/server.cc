@@ -52,7 +52,7 @@ class GrpcServer final : public Server {
   }
 
   absl::Status Start(int threads) {
-    grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+    (void)grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
