@@ -5,10 +5,10 @@ set(sources
 list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
 
 if(EMBEDSERVE_HAS_CUDA)
-  find_package(CUDAToolkit 12 REQUIRED)
   add_library(embedserve_kernels_cuda STATIC ${sources})
-  target_link_libraries(embedserve_kernels_cuda PRIVATE CUDA::cudart_static absl::flat_hash_map
-                        absl::flat_hash_set)
+  target_include_directories(embedserve_kernels_cuda SYSTEM PRIVATE
+                             ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_libraries(embedserve_kernels_cuda PRIVATE absl::flat_hash_map absl::flat_hash_set)
 else()
   add_library(embedserve_kernels_cuda STATIC no_cuda.cc)
 endif()

@@ -34,8 +34,18 @@ DEVICE uint32_t RangeOf(const uint32_t* starts, uint32_t count, uint32_t positio
   return PartitionPoint(1, count, [&](uint32_t i) { return __ldg(starts + i) <= position; }) - 1;
 }
 
+// A task may have a kBlocksPerSm of its own.
 template <class Task>
-__global__ void __launch_bounds__(kBlockThreads) RunTasks(TaskList list) {
+constexpr int BlocksPerSm() {
+  if constexpr (requires { Task::kBlocksPerSm; }) {
+    return Task::kBlocksPerSm;
+  } else {
+    return kUsualBlocksPerSm;
+  }
+}
+
+template <class Task>
+__global__ void __launch_bounds__(kBlockThreads, BlocksPerSm<Task>()) RunTasks(TaskList list) {
   const uint32_t index = RangeOf(list.first_blocks, list.count, blockIdx.x);
   const int64_t block = blockIdx.x - __ldg(list.first_blocks + index);
   const Task task = static_cast<const Task*>(list.tasks)[index];

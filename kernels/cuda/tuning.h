@@ -9,6 +9,14 @@ namespace embedserve::kernels::cuda {
 // Small, because a block keeps its registers until its slowest team is done.
 inline constexpr int kBlockThreads = 128;
 
+// The blocks that must fit on a multiprocessor, which sets a kernel's register limit. Left to
+// itself, ptxas saves registers by waiting for each row before it asks for the next. With these it
+// keeps the loads together, and spills a few words at most.
+inline constexpr int kUsualBlocksPerSm = 7;
+inline constexpr int kPlainStepBlocksPerSm = 8;  // With no state and no stochastic rounding.
+inline constexpr int kStepBlocksPerSm = 6;
+inline constexpr int kWholeRowBlocksPerSm = 4;
+
 // What a thread asks of memory before it uses any of it.
 inline constexpr int kBytesInFlight = 64;
 

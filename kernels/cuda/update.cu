@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -31,6 +32,9 @@ struct Piece {
 template <class T, class O, bool kMaxNorm>
 struct StepRows {
   static constexpr bool kWholeRow = O::kRowState || kMaxNorm;
+  static constexpr bool kPlain = O::kColumnStates == 0 && std::is_same_v<T, float>;
+  static constexpr int kBlocksPerSm =
+      kWholeRow ? kWholeRowBlocksPerSm : (kPlain ? kPlainStepBlocksPerSm : kStepBlocksPerSm);
 
   GradientSum sum;
   TableView table;
@@ -92,7 +96,7 @@ struct StepRows {
     const Pack<T, kFloatColumns> stored = columns.Load(table.Row<T>(slot));
 #pragma unroll
     for (int s = 0; s < O::kColumnStates; ++s) {
-      piece.state[s] = columns.Load(table.State(slot) + s * table.dim);
+      piece.state[s] = columns.Load(table.State(slot) + int64_t{s} * table.dim);
     }
     const Floats total = sum.Total(segment, columns);
     const float divisor = Divisor(rule, segment.size());
@@ -111,7 +115,7 @@ struct StepRows {
                      int& saturated) const {
     if constexpr (O::kRowState) {
       // Only one thread touches the row's state, so that none can read what another has written.
-      float* place = table.State(slot) + O::kColumnStates * table.dim;
+      float* place = table.State(slot) + int64_t{O::kColumnStates} * table.dim;
       float state = team.rank == 0 ? *place : 0.0F;
       SumOfSquares<float> squares;
       for_each_piece([&](const Piece& piece) { squares.Add(piece.columns, piece.gradients); });
@@ -164,7 +168,7 @@ struct StepRows {
     columns.Store(table.Row<T>(slot), rounded);
 #pragma unroll
     for (int s = 0; s < O::kColumnStates; ++s) {
-      columns.Store(table.State(slot) + s * table.dim, piece.state[s]);
+      columns.Store(table.State(slot) + int64_t{s} * table.dim, piece.state[s]);
     }
   }
 };
