@@ -5,6 +5,7 @@
 #include <hwy/targets.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "kernels/cpu/cpu_device.h"
@@ -33,8 +34,13 @@ std::vector<BackEnd> CpuBackEnds() {
 INSTANTIATE_TEST_SUITE_P(Cpu, KernelTest, testing::ValuesIn(CpuBackEnds()),
                          testing::PrintToStringParamName());
 
-INSTANTIATE_TEST_SUITE_P(Gpu, KernelTest,
-                         testing::Values(BackEnd{"Cuda", [] { return OpenCudaDevice(0); }}),
+absl::StatusOr<std::unique_ptr<Device>> OpenGpu() {
+  absl::StatusOr<std::unique_ptr<Device>> device = OpenCudaDevice(0);
+  if (device.ok() || std::getenv("EMBEDSERVE_REQUIRE_GPU") == nullptr) return device;
+  return absl::NotFoundError(device.status().message());
+}
+
+INSTANTIATE_TEST_SUITE_P(Gpu, KernelTest, testing::Values(BackEnd{"Cuda", OpenGpu}),
                          testing::PrintToStringParamName());
 
 TEST(CudaDevices, AreThereOrSayWhyNot) {
