@@ -13,10 +13,12 @@ namespace embedserve {
 Client::Client(std::string address, ClientOptions options) {
   WatchForFork();
   if (Forked()) return;
-  state_.reset(new ClientState(std::move(address), std::move(options)), [](ClientState* state) {
-    // In a child, closing the connections would close the parent's, or hang.
-    if (!Forked()) delete state;
-  });
+  state_ = std::shared_ptr<ClientState>(new ClientState(std::move(address), std::move(options)),
+                                        [](ClientState* state) {
+                                          // In a child, closing the connections would close the
+                                          // parent's, or hang.
+                                          if (!Forked()) delete state;
+                                        });
 }
 
 std::shared_ptr<Task> Client::Start(Task::Body run, CallOptions options) const {

@@ -1,5 +1,6 @@
 #include "client/task.h"
 
+#include <new>
 #include <utility>
 
 #include "client/deadline.h"
@@ -58,7 +59,7 @@ void Task::OnReady(std::function<void()> callback) {
 
 PendingCall::~PendingCall() {
   if (task_ == nullptr) return;
-  if (!Join().ok()) new std::shared_ptr<Task>(std::move(task_));  // Leaked, not destroyed.
+  if (!Join().ok()) new (std::nothrow) std::shared_ptr<Task>(std::move(task_));  // Leaks it.
 }
 
 PendingCall& PendingCall::operator=(PendingCall&& other) noexcept {

@@ -62,7 +62,7 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
   RETURN_IF_ERROR(token_status_);
   RETURN_IF_ERROR(request.status());
   std::unique_ptr<Link> link = Acquire();
-  const absl::Status status = SendOnLiveLink(link, method, *request->bytes, deadline, on_reply);
+  absl::Status status = SendOnLiveLink(link, method, *request->bytes, deadline, on_reply);
   request->bytes.reset();
   if (request->returned != nullptr) link->PollUntil(*request->returned);
   // A new link connects at once, where a broken one would wait out its back-off.

@@ -88,7 +88,8 @@ absl::StatusOr<std::vector<Row>> ParseRows(absl::string_view text) {
     Row& row = rows.emplace_back();
     for (size_t i = 0; i < kColumns.size(); ++i) {
       const std::string& field = fields[header->positions[i]];
-      if (absl::SimpleAtoi(field, &row[i])) continue;
+      // pandas writes whole numbers with ".0" once a column has held floats.
+      if (absl::SimpleAtoi(absl::StripSuffix(field, ".0"), &row[i])) continue;
       return absl::InvalidArgumentError(absl::StrCat("line ", number, ": ", kColumns[i], " is '",
                                                      field, "', not a whole number in digits"));
     }

@@ -19,9 +19,9 @@ namespace embedserve::testing {
 using Ints = std::vector<int64_t>;
 using Floats = std::vector<float>;
 
-inline const absl::Status& StatusOf(const absl::Status& status) { return status; }
+inline absl::Status StatusOf(const absl::Status& status) { return status; }
 template <class T>
-const absl::Status& StatusOf(const absl::StatusOr<T>& result) {
+absl::Status StatusOf(const absl::StatusOr<T>& result) {
   return result.status();
 }
 
@@ -38,7 +38,7 @@ T Ok(absl::StatusOr<T> result) {
 template <class Result>
 ::testing::AssertionResult Fails(const Result& result, absl::StatusCode code,
                                  const std::string& text = "") {
-  const absl::Status& status = StatusOf(result);
+  const absl::Status status = StatusOf(result);
   const bool expected = status.code() == code && status.message().find(text) != std::string::npos;
   return ::testing::AssertionResult(expected) << status.ToString();
 }

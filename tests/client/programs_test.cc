@@ -95,7 +95,7 @@ TEST(DemoRatings, AreReadAsPeopleSaveThem) {
            "userId,movieId,rating,timestamp\n1,7,4.0,20\n1,5,3.5,10\n2,7,1.0,30\n",
            "\xEF\xBB\xBFuserId,movieId,timestamp\r\n2,7,30\r\n\r\n1,7,20\r\n,,\r\n1,5,10",
            "Ratings\r\rTIMESTAMP;Rating;Movie ID;user_id\r20;4,0;7;1\r10;3,5;5;1\r30;1;7;2\r",
-           "\"userId\", title,movieId,timestamp\n\"1\",\"A, B\", 7 ,20\n1,C,5,10,\n2,,7,30\n",
+           "\"userId\", title,movieId,timestamp\n\"1\",\"A, B\", 7 ,20\n1,C,5.0,10,\n2,,7,30\n",
        }) {
     EXPECT_EQ(Ok(ReadText(text)).users, (std::vector<Ints>{{0, 1}, {1}})) << text;
   }

@@ -151,7 +151,7 @@ TEST_F(Threads, FuturesOutliveTheirClientAndWaitWhenDropped) {
 }
 
 TEST(Restart, FailsNoLaterCall) {
-  std::optional<ServerProcess> server(std::in_place);
+  std::optional<ServerProcess> server(std::vector<std::string>{"--grace=100ms"});
   const std::string address = server->address();
   const Client reader(address), pusher(address), creator(address), unlucky(address);
   CreateT(reader);
