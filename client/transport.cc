@@ -1,5 +1,7 @@
 #include "client/transport.h"
 
+#include <grpc/grpc.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -55,7 +57,10 @@ bool IsBroken(const absl::Status& status) {
 
 Transport::Transport(std::string address, const ClientOptions& options)
     : endpoint_{std::move(address), Credentials(options), options.token},
-      token_status_(CheckToken(options.token)) {}
+      token_status_(CheckToken(options.token)) {
+  // Never undone: after a large write, shutting gRPC down waits up to 10 s for one of its threads.
+  grpc_init();
+}
 
 absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
                              OnReply on_reply) {
