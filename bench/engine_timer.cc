@@ -31,7 +31,7 @@ absl::StatusOr<std::unique_ptr<Work>> Prepare(const std::shared_ptr<Request>& re
                                               const Catalog& catalog) {
   if constexpr (std::is_same_v<Work, Push>) {
     ASSIGN_OR_RETURN(auto gradients, Gradients::Parse(request, catalog));
-    return Push::Prepare({std::move(gradients)}, {});
+    return Push::Prepare(std::move(gradients), catalog);
   } else {
     return Work::Prepare(*request, catalog);
   }
@@ -79,7 +79,11 @@ absl::StatusOr<double> Time(Engine& engine, const std::string& line) {
 
 absl::Status Run(const char* devices) {
   ASSIGN_OR_RETURN(Shards shards, Shards::Open(devices, kernels::cpu::UsableCores()));
-  ASSIGN_OR_RETURN(const auto engine, Engine::Open(std::move(shards), {}));
+  ASSIGN_OR_RETURN(const auto engine,
+                   Engine::Open(std::move(shards), {},
+                                {.folder = "data",
+                                 .durability = Durability::kSnapshot,
+                                 .checkpoint_interval = absl::InfiniteDuration()}));
   for (std::string line; std::getline(std::cin, line);) {
     ASSIGN_OR_RETURN(const double seconds, Time(*engine, line));
     std::cout << seconds << '\n' << std::flush;

@@ -35,7 +35,7 @@ struct TableView {
   void* rows = nullptr;    // `slots` rows of `dim` values, with no gaps.
   float* state = nullptr;  // `slots` rows of `state_width` values.
   uint32_t slots = 0;
-  int dim = 0;  // Up to kMaxDim, or twice that in a job that only gathers.
+  int dim = 0;  // Up to kMaxDim, or twice that in a job that only copies rows.
   int state_width = 0;
   Dtype dtype = Dtype::kFloat32;
   float max_norm = INFINITY;  // Infinite for none.

@@ -4,8 +4,8 @@ add_subdirectory(batching)
 add_subdirectory(rpc)
 
 add_library(embedserve_main OBJECT main.cc)
-target_link_libraries(embedserve_main PUBLIC embedserve_rpc embedserve_storage
-                      embedserve_kernels_cpu absl::flags absl::flags_parse spdlog::spdlog)
+target_link_libraries(embedserve_main PUBLIC embedserve_rpc embedserve_kernels_cpu
+                      absl::flags absl::flags_parse spdlog::spdlog)
 
 # The server on a given GPU back end, which nothing links before the tables ask for it.
 function(embedserve_server name gpu_back_end)

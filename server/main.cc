@@ -1,10 +1,14 @@
+#include <semaphore.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstdlib>
 #include <filesystem>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,11 +25,17 @@
 #include "server/rpc/access.h"
 #include "server/rpc/process.h"
 #include "server/rpc/server.h"
-#include "server/storage/data_dir.h"
 
 ABSL_FLAG(std::string, listen, "127.0.0.1:50051",
           "HOST:PORT to serve on. Callers need a token unless it is a loopback address.");
 ABSL_FLAG(std::string, data_dir, "embedserve-data", "Where the server keeps its files.");
+ABSL_FLAG(embedserve::server::Durability, durability, embedserve::server::Durability::kFsync,
+          "When a write is acknowledged: fsync, once it is on disk; process, once the system has "
+          "it; snapshot, at once.");
+ABSL_FLAG(int64_t, checkpoint_mib, 1024,
+          "The tables are saved, and the log cut, when it is larger than this and than they are.");
+ABSL_FLAG(absl::Duration, checkpoint_interval, absl::Minutes(5),
+          "With --durability=snapshot, how often tables that have changed are saved.");
 ABSL_FLAG(std::string, devices, "auto",
           "auto, or one entry for each shard, such as cuda:0,cuda:1 or cpu,cpu,cpu.");
 ABSL_FLAG(bool, insecure, false, "Serve without a token on an address that is not loopback.");
@@ -39,69 +49,92 @@ ABSL_FLAG(absl::Duration, grace, absl::Seconds(8),
 namespace embedserve::server {
 namespace {
 
-absl::StatusOr<std::string> ChooseToken(const std::string& listen,
-                                        const std::filesystem::path& data_dir) {
-  const absl::StatusOr<bool> loopback = IsLoopback(listen);
-  RETURN_IF_ERROR(Prefixed(loopback.status(), "--listen: "));
+std::atomic<bool> serving = false;
+sem_t stop_requested;
+
+// Recovery can be cut short at any point, and the next start does it again.
+void OnStopSignal(int /*signal*/) {
+  if (!serving) _exit(EXIT_SUCCESS);
+  sem_post(&stop_requested);
+}
+
+void HandleSignals() {
+  sem_init(&stop_requested, 0, 0);
+  std::signal(SIGINT, OnStopSignal);
+  std::signal(SIGTERM, OnStopSignal);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);  // The write fails instead.
+}
+
+absl::StatusOr<std::string> ChooseToken(bool loopback, const Path& data_dir) {
   const char* given = std::getenv("EMBEDSERVE_TOKEN");
   const std::string token(absl::StripAsciiWhitespace(given == nullptr ? "" : given));
-  if (!token.empty() || *loopback) return token;
+  if (!token.empty() || loopback) return token;
   if (absl::GetFlag(FLAGS_insecure)) {
-    spdlog::warn("--insecure: whoever can reach {} can read and change every table", listen);
+    spdlog::warn("--insecure: whoever can reach the port can read and change every table");
     return token;
   }
-  const std::filesystem::path file = std::filesystem::absolute(data_dir / "token");
+  const Path file = data_dir / "token";
   spdlog::info("callers need the token in {}", file.string());
   return LoadOrMakeToken(file);
 }
 
-absl::Status Serve(const sigset_t& stop_signals) {
-  const int threads = absl::GetFlag(FLAGS_threads);
+absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(int cores, const Path& data_dir) {
   const int64_t queue_mib = absl::GetFlag(FLAGS_queue_mib);
-  if (threads < 0 || threads > 4096) return Invalid("--threads must be 0 to 4096");
+  const int64_t checkpoint_mib = absl::GetFlag(FLAGS_checkpoint_mib);
   if (queue_mib < 1 || queue_mib > 1 << 30) return Invalid("--queue_mib must be 1 to 2^30");
-  const int cores = threads > 0 ? threads : kernels::cpu::UsableCores();
-  const std::string listen = absl::GetFlag(FLAGS_listen);
-  const std::filesystem::path data_dir = absl::GetFlag(FLAGS_data_dir);
-
-  ASSIGN_OR_RETURN(const auto lock, DataDir::Lock(data_dir));
-  ASSIGN_OR_RETURN(const std::string token, ChooseToken(listen, data_dir));
+  if (checkpoint_mib < 0 || checkpoint_mib > 1 << 30) {
+    return Invalid("--checkpoint_mib must be 0 to 2^30");
+  }
   absl::StatusOr<Shards> shards = Shards::Open(absl::GetFlag(FLAGS_devices), cores);
   RETURN_IF_ERROR(Prefixed(shards.status(), "--devices: "));
   for (int shard = 0; shard < shards->size(); ++shard) {
     const kernels::Device& device = shards->device(shards->DeviceOf(shard));
     spdlog::info("shard {}: {} ({})", shard, device.name(), device.description());
   }
-  ASSIGN_OR_RETURN(const auto engine,
-                   Engine::Open(*std::move(shards), {.lanes = std::clamp(cores / 2, 2, 8),
-                                                     .max_queue_bytes = queue_mib << 20,
-                                                     .wait = absl::GetFlag(FLAGS_batch_wait)}));
-  ASSIGN_OR_RETURN(const auto server,
-                   Server::Start(*engine, {.listen = listen,
-                                           .token = token,
-                                           .threads = std::clamp(cores / 2, 1, 8),
-                                           .grace = absl::GetFlag(FLAGS_grace)}));
+  return Engine::Open(*std::move(shards),
+                      {.lanes = std::clamp(cores / 2, 2, 8),
+                       .max_queue_bytes = queue_mib << 20,
+                       .wait = absl::GetFlag(FLAGS_batch_wait)},
+                      {.folder = data_dir,
+                       .durability = absl::GetFlag(FLAGS_durability),
+                       .checkpoint_bytes = checkpoint_mib << 20,
+                       .checkpoint_interval = absl::GetFlag(FLAGS_checkpoint_interval)});
+}
+
+absl::Status Serve() {
+  const int threads = absl::GetFlag(FLAGS_threads);
+  if (threads < 0 || threads > 4096) return Invalid("--threads must be 0 to 4096");
+  const int cores = threads > 0 ? threads : kernels::cpu::UsableCores();
+  const std::string listen = absl::GetFlag(FLAGS_listen);
+  const absl::StatusOr<bool> loopback = IsLoopback(listen);
+  RETURN_IF_ERROR(Prefixed(loopback.status(), "--listen: "));
+  if (absl::GetFlag(FLAGS_data_dir).empty()) return Invalid("--data_dir is empty");
+  const Path data_dir = std::filesystem::absolute(absl::GetFlag(FLAGS_data_dir));
+
+  ASSIGN_OR_RETURN(const auto engine, OpenEngine(cores, data_dir));
+  ServerOptions options{.listen = listen,
+                        .threads = std::clamp(cores / 2, 1, 8),
+                        .grace = absl::GetFlag(FLAGS_grace)};
+  ASSIGN_OR_RETURN(options.token, ChooseToken(*loopback, data_dir));
+  serving = true;
+  ASSIGN_OR_RETURN(auto server, Server::Start(*engine, options));
   spdlog::info("version {} listening on {}:{}", EMBEDSERVE_VERSION,
                listen.substr(0, listen.rfind(':')), server->port());
 
-  const timespec tick{.tv_sec = 5};
-  while (sigtimedwait(&stop_signals, nullptr, &tick) < 0)
-    engine->staging().DropExpired(absl::Now());
+  while (sem_wait(&stop_requested) != 0) {
+  }
   spdlog::info("draining");
-  return absl::OkStatus();
+  engine->Drain(absl::Now() + options.grace);
+  server.reset();
+  return engine->Close();
 }
 
 }  // namespace
 }  // namespace embedserve::server
 
 int main(int argc, char** argv) {
-  // Blocked before any thread starts, so that only sigtimedwait sees them.
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
-  std::signal(SIGPIPE, SIG_IGN);
+  embedserve::server::HandleSignals();
   embedserve::server::TuneProcess();
 
   absl::SetProgramUsageMessage(
@@ -119,7 +152,7 @@ int main(int argc, char** argv) {
   const absl::Status status =
       arguments.size() > 1
           ? embedserve::Invalid("unexpected argument \"", arguments[1], "\"; see --help")
-          : embedserve::server::Serve(stop_signals);
+          : embedserve::server::Serve();
   if (!status.ok()) spdlog::error("{}", std::string(status.message()));
   return status.ok() ? EXIT_SUCCESS : EXIT_FAILURE;
 }

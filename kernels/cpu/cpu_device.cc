@@ -167,9 +167,11 @@ class CpuLane final : public Lane {
         RecomputeLevel(tree, level, 0, Nodes(tree, level));
         continue;
       }
+      std::pair<uint32_t, uint32_t> last = {kNone, kNone};
       for (const uint32_t position : job.positions) {
-        const uint32_t node = tree.Ancestor(position, level);
-        RecomputeNodes(tree, position / tree.part_size, level, node, node + 1);
+        const std::pair node = {position / tree.part_size, tree.Ancestor(position, level)};
+        if (node != last) RecomputeNodes(tree, node.first, level, node.second, node.second + 1);
+        last = node;
       }
     }
     RecomputeParts(tree);

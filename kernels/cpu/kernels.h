@@ -22,6 +22,9 @@ int64_t WriteRows(const WriteJob& job, size_t first, size_t last);
 int64_t UpdateRows(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
                    size_t last);
 
+// Merges the contributions to each slot into the next row of `sums`.
+void SumRows(const UpdateJob& job, std::span<const Contribution> grouped, float* sums);
+
 // The nodes of `level` are numbered through all of the tree's parts.
 void RecomputeLevel(const WeightTree& tree, int level, size_t first, size_t last);
 void DrawPositions(const DrawJob& job, size_t first, size_t last);

@@ -21,6 +21,11 @@ struct GradientRows {
   bool StartsRow(size_t i) const {
     return i == 0 || i >= all.size() || all[i].slot != all[i - 1].slot;
   }
+  size_t EndOfRow(size_t start) const {
+    while (!StartsRow(++start)) {
+    }
+    return start;
+  }
 };
 
 // `gradient_of(column, saturated)` gives the gradient, so that the usual case is a single pass.
@@ -100,9 +105,7 @@ int64_t UpdateAs(const UpdateJob& job, const O optimizer, const GradientRows lis
   while (!list.StartsRow(first)) ++first;
   size_t prefetched = first;
   for (size_t from = first, to = first; from < last; from = to) {
-    do {
-      ++to;
-    } while (!list.StartsRow(to));
+    to = list.EndOfRow(from);
     for (; prefetched < std::min(to + kPrefetchRows / 2, last); ++prefetched) {
       if (!list.StartsRow(prefetched)) continue;
       const uint32_t slot = list.all[prefetched].slot;
@@ -113,6 +116,18 @@ int64_t UpdateAs(const UpdateJob& job, const O optimizer, const GradientRows lis
     saturated += StepRow<T>(job, optimizer, list.all[from].slot, to - from, sums);
   }
   return saturated;
+}
+
+void Sum(const UpdateJob& job, std::span<const Contribution> grouped, float* sums) {
+  const GradientRows list{grouped};
+  const int dim = job.table.dim;
+  for (size_t from = 0, to = 0; from < list.size(); from = to, sums += dim) {
+    to = list.EndOfRow(from);
+    FoldRows<Fold::kWeightedSum>(list, from, to, dim, sums);
+    const float divisor = Divisor(job.rule, to - from);
+    if (divisor == 1.0F) continue;
+    for (int c = 0; c < dim; ++c) sums[c] /= divisor;
+  }
 }
 
 int64_t Update(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
@@ -131,7 +146,12 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace embedserve::kernels::cpu {
 
+HWY_EXPORT(Sum);
 HWY_EXPORT(Update);
+
+void SumRows(const UpdateJob& job, std::span<const Contribution> grouped, float* sums) {
+  HWY_DYNAMIC_DISPATCH(Sum)(job, grouped, sums);
+}
 
 int64_t UpdateRows(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
                    size_t last) {

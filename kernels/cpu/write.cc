@@ -42,7 +42,7 @@ template <class T>
 int64_t WriteAs(const WriteJob& job, size_t first, size_t last) {
   const TableView& table = job.table;
   const int dim = table.dim;
-  HWY_ALIGN float values[kMaxDim];
+  HWY_ALIGN float values[2 * kMaxDim];
   int64_t total = 0;
   for (size_t i = first; i < last; ++i) {
     const uint32_t ahead = job.slots[std::min(i + kPrefetchRows, last - 1)];

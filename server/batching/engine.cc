@@ -1,5 +1,8 @@
 #include "server/batching/engine.h"
 
+#include <spdlog/spdlog.h>
+
+#include <string>
 #include <utility>
 
 #include "proto/status.h"
@@ -11,18 +14,27 @@ Engine::Engine(Shards shards, const BatcherOptions& reads)
       staging_(2 * reads.max_queue_bytes),
       reads_(reads,
              [this](int lane, auto batch, auto statuses) { readers_[lane].Run(batch, statuses); }),
-      writes_({.max_batch_size = 1, .max_queue_bytes = reads.max_queue_bytes},
-              [this](int /*lane*/, auto batch, auto statuses) {
-                statuses[0] = Mutate(*batch[0], catalog_, write_lanes_);
-              }) {}
+      writes_(
+          {.lanes = kWriteLanes, .max_batch_size = 64, .max_queue_bytes = reads.max_queue_bytes},
+          [this](int /*lane*/, auto batch, auto statuses) {
+            store_->writer().Run(batch, statuses);
+          }) {}
 
-absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(Shards shards, const BatcherOptions& reads) {
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(Shards shards, const BatcherOptions& reads,
+                                                     const StoreOptions& storage) {
   std::unique_ptr<Engine> engine(new Engine(std::move(shards), reads));
   for (int i = 0; i < reads.lanes; ++i) {
     ASSIGN_OR_RETURN(Lanes lanes, Lanes::Open(engine->catalog_.shards()));
     engine->readers_.emplace_back(engine->catalog_, std::move(lanes));
   }
-  ASSIGN_OR_RETURN(engine->write_lanes_, Lanes::Open(engine->catalog_.shards()));
+  ASSIGN_OR_RETURN(engine->store_, Store::Open(storage, engine->catalog_));
+  Engine* self = engine.get();
+  self->store_work_.emplace(absl::Milliseconds(100), [self] { self->CheckpointIfDue(); });
+  self->step_expiry_.emplace(absl::Milliseconds(100),
+                             [self] { self->staging_.Expire(absl::Now()); });
+  if (storage.durability == Durability::kProcess) {
+    self->log_syncs_.emplace(absl::Seconds(1), [self] { self->store_->SyncLog().IgnoreError(); });
+  }
   return engine;
 }
 
@@ -32,6 +44,66 @@ void Engine::Submit(Read& read, const Caller& caller, Done done) {
 
 void Engine::Submit(Mutation& mutation, const Caller& caller, Done done) {
   writes_.Submit(mutation, caller, std::move(done));
+}
+
+absl::Status Engine::Stage(std::shared_ptr<const Gradients> piece) {
+  return staging_.Add(std::move(piece), absl::Now());
+}
+
+void Engine::Measure(const v1::MeasureStepRequest& request, Staging::Done done) {
+  const double p = request.has_norm_type() ? request.norm_type() : 2;
+  if (!(p > 0)) return done(Invalid("norm_type is ", p, ", but must be positive"));
+  const auto vote = std::make_shared<v1::CommitStepRequest>();
+  vote->set_step_id(request.step_id());
+  vote->set_pieces(request.pieces());
+  if (request.has_rank()) *vote->mutable_rank() = request.rank();
+  const auto shares = staging_.Join(Staging::Purpose::kMeasure, vote, std::move(done), absl::Now());
+  if (!shares) return;
+
+  const auto measure = [&]() -> absl::StatusOr<Staging::Outcome> {
+    kernels::Device& host = catalog_.shards().host();
+    ASSIGN_OR_RETURN(const Step step, Step::Gather(*shares, host));
+    ASSIGN_OR_RETURN(const double norm, step.Norm(p, host));
+    return Staging::Outcome{.norm = norm};
+  };
+  staging_.Settle(Staging::Purpose::kMeasure, vote->step_id(), measure());
+}
+
+void Engine::Commit(const Staging::Vote& request, const Caller& caller, Staging::Done done) {
+  const uint64_t step_id = request->step_id();
+  if (request->has_write_id()) {
+    // The ledger has a write from the moment it is logged; until it is applied, so has the staging.
+    const std::optional<int64_t> applied =
+        store_->Recall(request->write_id()).value_or(std::nullopt);
+    if (applied && !staging_.IsCommitting(step_id))
+      return done(Staging::Outcome{.saturated = *applied});
+  }
+  auto shares = staging_.Join(Staging::Purpose::kCommit, request, std::move(done), absl::Now());
+  if (!shares) return;
+
+  // One rank's deadline must not undo the step of the others.
+  static const Caller kEveryRank;
+  const Caller& owner = shares->size() == 1 ? caller : kEveryRank;
+  absl::StatusOr<std::unique_ptr<Push>> prepared = Push::Prepare(*std::move(shares), catalog_);
+  if (!prepared.ok()) return staging_.Settle(Staging::Purpose::kCommit, step_id, prepared.status());
+  const std::shared_ptr<Push> push = *std::move(prepared);
+  Submit(*push, owner, [this, push, step_id](const absl::Status& status) {
+    absl::StatusOr<Staging::Outcome> outcome = Staging::Outcome{.saturated = push->saturated};
+    if (!status.ok()) outcome = status;
+    staging_.Settle(Staging::Purpose::kCommit, step_id, outcome);
+  });
+}
+
+void Engine::WithStore(std::function<void(Store&)> work) {
+  store_work_->Post([this, work = std::move(work)] { work(*store_); });
+}
+
+void Engine::CheckpointIfDue() {
+  if (absl::Now() < next_checkpoint_ || !store_->CheckpointIsDue(absl::Now())) return;
+  const absl::Status status = store_->Checkpoint();
+  if (status.ok()) return;
+  spdlog::error("a checkpoint failed: {}", std::string(status.message()));
+  next_checkpoint_ = absl::Now() + absl::Minutes(1);
 }
 
 v1::GetStatusResponse Engine::Status() const {
@@ -52,7 +124,19 @@ v1::GetStatusResponse Engine::Status() const {
   status.set_reads(reads_.requests());
   status.set_read_batches(reads_.batches());
   status.set_writes(writes_.requests());
+  store_->Describe(status);
   return status;
+}
+
+void Engine::Drain(absl::Time deadline) {
+  staging_.Close();
+  store_->SetDeadline(deadline);
+}
+
+absl::Status Engine::Close() {
+  store_->SetDeadline(absl::InfinitePast());
+  store_work_.reset();
+  return store_->Close();
 }
 
 }  // namespace embedserve::server

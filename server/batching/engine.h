@@ -3,48 +3,73 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embedserve/v1/service.pb.h"
 #include "server/batching/batcher.h"
+#include "server/batching/chores.h"
 #include "server/batching/staging.h"
+#include "server/storage/store.h"
 #include "server/tables/catalog.h"
 #include "server/tables/mutation.h"
 #include "server/tables/read.h"
 
 namespace embedserve::server {
 
-// The server less its transport: the tables, and the queues in front of them. Thread-safe.
+// The server less its transport: the tables, their store, and the queues in front. Thread-safe.
 class Engine {
  public:
   using Done = std::function<void(absl::Status)>;
 
-  static absl::StatusOr<std::unique_ptr<Engine>> Open(Shards shards, const BatcherOptions& reads);
+  static absl::StatusOr<std::unique_ptr<Engine>> Open(Shards shards, const BatcherOptions& reads,
+                                                      const StoreOptions& storage);
 
   const Catalog& catalog() const { return catalog_; }
-  Staging& staging() { return staging_; }
+  const Store& store() const { return *store_; }
 
   // As Batcher::Submit.
   void Submit(Read& read, const Caller& caller, Done done);
   void Submit(Mutation& mutation, const Caller& caller, Done done);
 
+  // The three calls of a staged step. `caller` must last until `done`.
+  absl::Status Stage(std::shared_ptr<const Gradients> piece);
+  void Measure(const v1::MeasureStepRequest& request, Staging::Done done);
+  void Commit(const Staging::Vote& request, const Caller& caller, Staging::Done done);
+
+  // Runs slow work on the store, one piece at a time, on a thread of its own.
+  void WithStore(std::function<void(Store&)> work);
+
   // The most threads that can be held inside Submit at once.
-  int lanes() const { return static_cast<int>(readers_.size()) + 1; }
+  int lanes() const { return static_cast<int>(readers_.size()) + kWriteLanes; }
 
   v1::GetStatusResponse Status() const;
 
+  // Ends the waits for other ranks now, and any snapshot at `deadline`.
+  void Drain(absl::Time deadline);
+  // Makes every write durable. Nothing may be submitted from then on.
+  absl::Status Close();
+
  private:
+  static constexpr int kWriteLanes = 2;  // One group syncs while another is applied.
+
   Engine(Shards shards, const BatcherOptions& reads);
+
+  void CheckpointIfDue();
 
   const absl::Time started_ = absl::Now();
   Catalog catalog_;
+  std::unique_ptr<Store> store_;
   Staging staging_;
   std::vector<Reader> readers_;
-  Lanes write_lanes_;
   Batcher<Read> reads_;
   Batcher<Mutation> writes_;
+  absl::Time next_checkpoint_ = absl::InfinitePast();  // Later after a failure.
+  std::optional<Chores> store_work_;
+  std::optional<Chores> log_syncs_;
+  std::optional<Chores> step_expiry_;
 };
 
 }  // namespace embedserve::server

@@ -1,75 +1,207 @@
 #include "server/batching/staging.h"
 
+#include <algorithm>
+#include <cmath>
+#include <string>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "proto/status.h"
 
 namespace embedserve::server {
 namespace {
+
+constexpr int kMaxWorldSize = 1 << 16;
+constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 
 int64_t Cost(const std::shared_ptr<const Gradients>& piece) {
   constexpr int64_t kBookkeepingBytes = 64 << 10;
   return piece == nullptr ? 0 : piece->bytes() + kBookkeepingBytes;
 }
 
+int WorldSize(const v1::CommitStepRequest& vote) {
+  return vote.has_rank() ? vote.rank().world_size() : 1;
+}
+
+absl::Status MissingRanks(const std::map<int, Staging::Vote>& votes) {
+  constexpr size_t kMostNamed = 32;
+  const int world_size = WorldSize(*votes.begin()->second);
+  std::vector<int> missing;
+  for (int rank = 0; rank < world_size && missing.size() < kMostNamed; ++rank) {
+    if (!votes.contains(rank)) missing.push_back(rank);
+  }
+  return absl::AbortedError(absl::StrCat(
+      missing.size() == 1 ? "rank " : "ranks ", absl::StrJoin(missing, ", "),
+      missing.size() + votes.size() < static_cast<size_t>(world_size) ? " and more" : "", " of ",
+      world_size, " did not join the step in time; nothing was applied"));
+}
+
+absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
+
 }  // namespace
 
+class Staging::Answers {
+ public:
+  Answers() = default;
+  Answers(const Answers&) = delete;
+  Answers& operator=(const Answers&) = delete;
+  ~Answers() {
+    for (const auto& [done, outcome] : answers_) done(outcome);
+  }
+
+  void Add(Done done, absl::StatusOr<Outcome> outcome) {
+    answers_.emplace_back(std::move(done), std::move(outcome));
+  }
+
+ private:
+  std::vector<std::pair<Done, absl::StatusOr<Outcome>>> answers_;
+};
+
 absl::Status Staging::Add(std::shared_ptr<const Gradients> piece, absl::Time now) {
-  const v1::Piece& name = piece->request().piece();
-  if (name.index() < 0) return Invalid("piece.index is ", name.index(), ", which is negative");
+  const v1::Piece name = piece->request().piece();
+  if (name.index() < 0 || name.rank() < 0) return Invalid("piece.index or piece.rank is negative");
   if (piece->request().has_learning_rate()) {
     return Invalid("a piece has no learning_rate: give it to CommitStep");
   }
-  DropExpired(now);
   const absl::MutexLock lock(&mutex_);
   if (bytes_ + Cost(piece) > max_bytes_) {
     return Exhausted("staged pushes are at their limit of ", max_bytes_, " bytes");
   }
   Step& step = steps_[name.step_id()];
-  std::shared_ptr<const Gradients>& held = step.pieces[name.index()];
+  step.last_call = now;
+  if (step[Purpose::kCommit].complete) return absl::OkStatus();  // The commit will tell.
+  std::shared_ptr<const Gradients>& held = step.pieces[name.rank()][name.index()];
   const int64_t growth = Cost(piece) - Cost(held);
   held = std::move(piece);
-  step.expiry = now + kLifetime;
   step.bytes += growth;
   bytes_ += growth;
   return absl::OkStatus();
 }
 
-absl::StatusOr<Push::Pieces> Staging::Take(const v1::CommitStepRequest& commit, absl::Time now) {
-  if (commit.pieces() < 0) return Invalid("pieces is ", commit.pieces(), ", which is negative");
-  DropExpired(now);
-  Step step;
-  {
-    const absl::MutexLock lock(&mutex_);
-    if (auto node = steps_.extract(commit.step_id())) step = std::move(node.mapped());
-    bytes_ -= step.bytes;
+absl::Status Staging::CheckVote(Step& step, Purpose purpose, const v1::CommitStepRequest& vote) {
+  const int rank = vote.rank().rank();
+  const int world_size = WorldSize(vote);
+  if (rank < 0 || rank >= world_size || world_size > kMaxWorldSize) {
+    return Invalid("rank is ", rank, " and world_size is ", world_size,
+                   ", but 0 <= rank < world_size <= ", kMaxWorldSize, " must hold");
   }
-  Push::Pieces pieces;
-  for (int index = 0; index < commit.pieces(); ++index) {
-    const auto found = step.pieces.find(index);
-    if (found == step.pieces.end()) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "piece ", index, " of the step is not staged, or has expired; nothing was applied"));
-    }
-    pieces.push_back(found->second);
+  if (const auto& others = step[purpose].votes;
+      !others.empty() && WorldSize(*others.begin()->second) != world_size) {
+    return Invalid("world_size is ", world_size, ", but rank ", others.begin()->first, " gave ",
+                   WorldSize(*others.begin()->second));
   }
-  if (!pieces.empty() && pieces.size() < step.pieces.size()) {
-    return Invalid("pieces is ", commit.pieces(), ", but ", step.pieces.size(),
-                   " were staged; nothing was applied");
+  if (vote.pieces() < 0) return Invalid("pieces is ", vote.pieces(), ", which is negative");
+  const auto& staged = step.pieces[rank];
+  for (int index = 0; index < vote.pieces(); ++index) {
+    if (staged.contains(index)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "piece ", index, " of the step is not staged, or has expired; nothing was applied"));
   }
-  return pieces;
+  if (vote.pieces() == 0 || vote.pieces() == std::ssize(staged)) return absl::OkStatus();
+  return Invalid("pieces is ", vote.pieces(), ", but ", staged.size(), " were staged");
 }
 
-void Staging::DropExpired(absl::Time now) {
+std::optional<std::vector<Share>> Staging::Join(Purpose purpose, const Vote& vote, Done done,
+                                                absl::Time now) {
+  Answers answers;
   const absl::MutexLock lock(&mutex_);
-  for (auto step = steps_.begin(); step != steps_.end();) {
-    if (step->second.expiry > now) {
-      ++step;
+  Step& step = steps_[vote->step_id()];
+  step.last_call = now;
+  Meeting& meeting = step[purpose];
+  if (meeting.outcome) {
+    answers.Add(std::move(done), *meeting.outcome);
+    return std::nullopt;
+  }
+  if (absl::Status valid = CheckVote(step, purpose, *vote); !valid.ok()) {
+    answers.Add(std::move(done), std::move(valid));
+    return std::nullopt;
+  }
+  meeting.waiting.push_back(std::move(done));
+  if (meeting.complete) return std::nullopt;
+
+  const v1::Rank& rank = vote->rank();
+  if (!rank.failure().empty()) {
+    End(step, purpose,
+        absl::AbortedError(absl::StrCat("rank ", rank.rank(), " failed, so nothing was applied: ",
+                                        rank.failure().substr(0, 1000))),
+        answers);
+    return std::nullopt;
+  }
+  meeting.votes[rank.rank()] = vote;
+  const absl::Duration timeout =
+      rank.has_timeout_ms() ? absl::Milliseconds(rank.timeout_ms()) : kDefaultTimeout;
+  meeting.deadline = std::min(meeting.deadline, now + timeout);
+  if (std::ssize(meeting.votes) < WorldSize(*vote)) return std::nullopt;
+
+  meeting.complete = true;
+  std::vector<Share> shares;
+  for (const auto& [number, each] : meeting.votes) {
+    if (each->rank().overflowed()) {
+      End(step, purpose, Outcome{.skipped = true, .norm = INFINITY}, answers);
+      return std::nullopt;
+    }
+    Share& share = shares.emplace_back(Share{.commit = each});
+    for (int i = 0; i < each->pieces(); ++i) share.pieces.push_back(step.pieces[number][i]);
+  }
+  return shares;
+}
+
+void Staging::Settle(Purpose purpose, uint64_t step_id, const absl::StatusOr<Outcome>& outcome) {
+  Answers answers;
+  const absl::MutexLock lock(&mutex_);
+  Step& step = steps_[step_id];
+  End(step, purpose, outcome, answers);
+  // With one rank's call given up, its retry starts afresh.
+  if (absl::IsCancelled(outcome.status()) || absl::IsDeadlineExceeded(outcome.status()))
+    steps_.erase(step_id);
+}
+
+bool Staging::IsCommitting(uint64_t step_id) {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = steps_.find(step_id);
+  if (found == steps_.end()) return false;
+  const Meeting& commit = found->second[Purpose::kCommit];
+  return commit.complete && !commit.outcome;
+}
+
+// A failure ends both meetings, unless the other is under way.
+void Staging::End(Step& step, Purpose purpose, const absl::StatusOr<Outcome>& outcome,
+                  Answers& answers) {
+  Meeting& meeting = step[purpose];
+  for (Done& done : meeting.waiting) answers.Add(std::move(done), outcome);
+  meeting = {.complete = true, .outcome = outcome};
+  if (purpose == Purpose::kCommit) {
+    step.pieces.clear();
+    bytes_ -= std::exchange(step.bytes, 0);
+  }
+  const Purpose other = purpose == Purpose::kCommit ? Purpose::kMeasure : Purpose::kCommit;
+  if (!outcome.ok() && !step[other].complete) End(step, other, outcome, answers);
+}
+
+void Staging::Expire(absl::Time now) {
+  Answers answers;
+  const absl::MutexLock lock(&mutex_);
+  for (auto entry = steps_.begin(); entry != steps_.end();) {
+    Step& step = entry->second;
+    for (const Purpose purpose : {Purpose::kMeasure, Purpose::kCommit}) {
+      const Meeting& meeting = step[purpose];
+      if (meeting.waiting.empty()) continue;
+      step.last_call = now;
+      if (meeting.complete || (now < meeting.deadline && !closed_)) continue;
+      End(step, purpose, closed_ ? ShuttingDown() : MissingRanks(meeting.votes), answers);
+    }
+    if (now - step.last_call < kLifetime) {
+      ++entry;
       continue;
     }
-    bytes_ -= step->second.bytes;
-    steps_.erase(step++);
+    bytes_ -= step.bytes;
+    steps_.erase(entry++);
   }
+}
+
+void Staging::Close() {
+  const absl::MutexLock lock(&mutex_);
+  closed_ = true;
 }
 
 }  // namespace embedserve::server

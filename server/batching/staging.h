@@ -1,44 +1,88 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_map.h"
+#include "absl/container/node_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
-#include "server/tables/push.h"
+#include "server/tables/step.h"
 
 namespace embedserve::server {
 
-// Holds the pieces of steps until they are committed. Thread-safe.
+// Holds the pieces of steps, and the calls of ranks that wait for each other. Thread-safe.
 class Staging {
  public:
-  static constexpr absl::Duration kLifetime = absl::Minutes(1);  // From a step's latest piece.
+  // How long a step, or the way it ended, is kept after its last call.
+  static constexpr absl::Duration kLifetime = absl::Minutes(1);
+
+  enum class Purpose : uint8_t { kMeasure, kCommit };
+
+  struct Outcome {
+    bool skipped = false;  // A rank overflowed.
+    int64_t saturated = 0;
+    double norm = 0;
+  };
+  using Done = std::function<void(const absl::StatusOr<Outcome>&)>;
+
+  // One rank's call. A measurement's fields are put into this form too.
+  using Vote = std::shared_ptr<const v1::CommitStepRequest>;
 
   explicit Staging(int64_t max_bytes) : max_bytes_(max_bytes) {}
 
   // Replaces any earlier piece of the same name, so that a retry is harmless.
   absl::Status Add(std::shared_ptr<const Gradients> piece, absl::Time now);
 
-  // Forgets the step, and returns its pieces in order if it has exactly those that `commit` counts.
-  absl::StatusOr<Push::Pieces> Take(const v1::CommitStepRequest& commit, absl::Time now);
+  // Calls `done` once, when the outcome is known. The call that completes the ranks gets their
+  // shares, and must then call Settle.
+  std::optional<std::vector<Share>> Join(Purpose purpose, const Vote& vote, Done done,
+                                         absl::Time now);
+  void Settle(Purpose purpose, uint64_t step_id, const absl::StatusOr<Outcome>& outcome);
 
-  void DropExpired(absl::Time now);
+  // Whether all ranks have joined a commit that is not yet settled.
+  bool IsCommitting(uint64_t step_id);
+
+  // Ends the steps that have waited too long for a rank, and forgets those left idle.
+  void Expire(absl::Time now);
+  // From now on, Expire ends every wait.
+  void Close();
 
  private:
-  struct Step {
-    absl::Time expiry;
-    int64_t bytes = 0;
-    std::map<int, std::shared_ptr<const Gradients>> pieces;
+  struct Meeting {
+    std::map<int, Vote> votes;
+    std::vector<Done> waiting;
+    absl::Time deadline = absl::InfiniteFuture();
+    bool complete = false;
+    std::optional<absl::StatusOr<Outcome>> outcome;
   };
+
+  struct Step {
+    absl::Time last_call;
+    int64_t bytes = 0;
+    std::map<int, std::map<int, std::shared_ptr<const Gradients>>> pieces;  // By rank and index.
+    Meeting meetings[2];                                                    // By purpose.
+
+    Meeting& operator[](Purpose purpose) { return meetings[static_cast<int>(purpose)]; }
+  };
+
+  // Answers that are given once the lock has been released.
+  class Answers;
+
+  static absl::Status CheckVote(Step& step, Purpose purpose, const v1::CommitStepRequest& vote);
+  void End(Step& step, Purpose purpose, const absl::StatusOr<Outcome>& outcome, Answers& answers)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const int64_t max_bytes_;
   absl::Mutex mutex_;
-  absl::flat_hash_map<uint64_t, Step> steps_ ABSL_GUARDED_BY(mutex_);
+  absl::node_hash_map<uint64_t, Step> steps_ ABSL_GUARDED_BY(mutex_);
   int64_t bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace embedserve::server

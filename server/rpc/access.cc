@@ -1,16 +1,14 @@
 #include "server/rpc/access.h"
 
 #include <arpa/inet.h>
-#include <fcntl.h>
 #include <netdb.h>
 #include <openssl/crypto.h>
 #include <sys/random.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <cstdint>
 #include <fstream>
+#include <span>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
@@ -19,6 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "proto/status.h"
+#include "server/storage/file_system.h"
 
 namespace embedserve::server {
 namespace {
@@ -61,12 +60,7 @@ absl::StatusOr<std::string> LoadOrMakeToken(const std::filesystem::path& file) {
     return absl::ErrnoToStatus(errno, "getentropy");
   token = absl::BytesToHexString(secret);
   const std::string line = token + "\n";
-  const int fd = open(file.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  const absl::Cleanup release = [fd] { close(fd); };
-  if (fd < 0 || fchmod(fd, 0600) != 0 || write(fd, line.data(), line.size()) != std::ssize(line) ||
-      fsync(fd) != 0) {
-    return absl::ErrnoToStatus(errno, absl::StrCat("cannot write ", file.string()));
-  }
+  RETURN_IF_ERROR(ReplaceFile(PosixFileSystem(), file, std::as_bytes(std::span(line))));
   return token;
 }
 

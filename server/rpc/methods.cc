@@ -1,7 +1,6 @@
 #include "server/rpc/methods.h"
 
 #include <memory>
-#include <optional>
 #include <utility>
 
 #include "proto/status.h"
@@ -54,26 +53,50 @@ void Queue(Shared<Request> request, Answer answer) {
   std::move(answer).After(std::move(prepared), std::move(request));
 }
 
-template <class Request>
-std::optional<double> LearningRate(const Request& request) {
-  return request.has_learning_rate() ? std::optional(request.learning_rate()) : std::nullopt;
-}
-
 void ServePush(Shared<v1::PushRequest> request, Answer answer) {
-  const auto gradients = Gradients::Parse(std::move(request), answer.engine.catalog());
+  const Catalog& catalog = answer.engine.catalog();
+  const auto gradients = Gradients::Parse(std::move(request), catalog);
   if (!gradients.ok()) return answer.Fail(gradients.status());
-  const v1::PushRequest& push = (*gradients)->request();
-  if (!push.has_piece())
-    return std::move(answer).After(Push::Prepare({*gradients}, LearningRate(push)));
-  const absl::Status staged = answer.engine.staging().Add(*gradients, absl::Now());
+  if (!(*gradients)->request().has_piece()) {
+    return std::move(answer).After(Push::Prepare(*gradients, catalog));
+  }
+  const absl::Status staged = answer.engine.Stage(*gradients);
   if (!staged.ok()) return answer.Fail(staged);
   answer.send(*answer.call, {});
 }
 
+void ServeMeasure(Shared<v1::MeasureStepRequest> request, Answer answer) {
+  answer.engine.Measure(*request, [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
+    if (!outcome.ok()) return answer.Fail(outcome.status());
+    v1::MeasureStepResponse response;
+    response.set_norm(outcome->norm);
+    answer.send(*answer.call, Encode(response));
+  });
+}
+
 void ServeCommit(Shared<v1::CommitStepRequest> request, Answer answer) {
-  absl::StatusOr<Push::Pieces> pieces = answer.engine.staging().Take(*request, absl::Now());
-  if (!pieces.ok()) return answer.Fail(pieces.status());
-  std::move(answer).After(Push::Prepare(*std::move(pieces), LearningRate(*request)));
+  const auto reply = [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
+    if (!outcome.ok()) return answer.Fail(outcome.status());
+    v1::CommitStepResponse response;
+    response.set_saturated(outcome->saturated);
+    response.set_skipped(outcome->skipped);
+    answer.send(*answer.call, Encode(response));
+  };
+  answer.engine.Commit(request, answer.call->caller(), reply);
+}
+
+// A slow call on the store.
+template <class Request, auto kMethod>
+void OnStore(Shared<Request> request, Answer answer) {
+  answer.engine.WithStore([request = std::move(request), answer](Store& store) {
+    if (answer.call->caller().cancelled) return answer.Fail(absl::CancelledError());
+    answer.With((store.*kMethod)(*request));
+  });
+}
+
+absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots(const v1::ListSnapshotsRequest& /*request*/,
+                                                        const Engine& engine) {
+  return engine.store().ListSnapshots();
 }
 
 absl::StatusOr<v1::GetTableResponse> GetTable(const v1::GetTableRequest& request,
@@ -151,6 +174,24 @@ void ServeExchange(Engine& engine, OpenStreams& streams, const CallHandle& call)
   });
 }
 
+void ServeImport(Engine& engine, const CallHandle& handle, const std::shared_ptr<Import>& import) {
+  handle->Receive([&engine, &received_on = *handle, import](bool received) {
+    const CallHandle call = received_on.shared_from_this();
+    if (!received) return call->Finish(Invalid("the stream ended with no commit; nothing changed"));
+    const Shared<v1::ImportTableRequest> request = Parse<v1::ImportTableRequest>(*call);
+    if (request == nullptr) return;
+    engine.WithStore([&engine, call, import, request](Store& store) {
+      absl::Status status = import->Add(*request, engine.catalog());
+      if (status.ok() && !request->commit()) return ServeImport(engine, call, import);
+      if (status.ok()) status = store.Adopt(*import);
+      if (!status.ok()) return call->Finish(status);
+      v1::ImportTableResponse response;
+      *response.mutable_table() = engine.catalog().Describe(*import->table());
+      call->SendLast(Encode(response));
+    });
+  });
+}
+
 // A method that takes one request.
 template <class Request>
 Method Single(Engine& engine, void (*serve)(Shared<Request>, Answer)) {
@@ -177,6 +218,9 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams) {
     streams.Add(call);
     ServeExchange(engine, streams, call);
   };
+  const auto import = [&engine](const CallHandle& call) {
+    ServeImport(engine, call, std::make_shared<Import>());
+  };
   return {
       {"CreateTable", Single(engine, Queue<CreateTable, v1::CreateTableRequest>)},
       {"GetTable", Single(engine, Describe<v1::GetTableRequest, GetTable>)},
@@ -185,6 +229,7 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams) {
       {"GetStatus", Single(engine, Describe<v1::GetStatusRequest, GetStatus>)},
       {"Upsert", Single(engine, Queue<Upsert, v1::UpsertRequest>)},
       {"BatchUpsert", Single(engine, Queue<Upsert, v1::BatchUpsertRequest>)},
+      {"ImportTable", import},
       {"Scan", Single(engine, ServeScan)},
       {"Lookup", Single(engine, Queue<Lookup, v1::LookupRequest>)},
       {"SetSamplingWeights", Single(engine, Queue<Reweigh, v1::SetSamplingWeightsRequest>)},
@@ -192,6 +237,13 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams) {
       {"BatchSample", Single(engine, Queue<BatchSample, v1::BatchSampleRequest>)},
       {"Push", Single(engine, ServePush)},
       {"CommitStep", Single(engine, ServeCommit)},
+      {"MeasureStep", Single(engine, ServeMeasure)},
+      {"CreateSnapshot",
+       Single(engine, OnStore<v1::CreateSnapshotRequest, &Store::CreateSnapshot>)},
+      {"RestoreSnapshot", Single(engine, OnStore<v1::RestoreSnapshotRequest, &Store::Restore>)},
+      {"ListSnapshots", Single(engine, Describe<v1::ListSnapshotsRequest, ListSnapshots>)},
+      {"DeleteSnapshot",
+       Single(engine, OnStore<v1::DeleteSnapshotRequest, &Store::DeleteSnapshot>)},
       {"Exchange", exchange},
   };
 }

@@ -1,2 +1,7 @@
-add_library(embedserve_storage STATIC data_dir.cc)
-target_link_libraries(embedserve_storage PUBLIC absl::statusor absl::strings)
+add_library(embedserve_storage STATIC
+  file_system.cc framing.cc ledger.cc log.cc records.cc segment.cc snapshot_reader.cc
+  snapshot_writer.cc store.cc store_snapshots.cc writer.cc)
+embedserve_schema(embedserve_storage format.proto)
+target_include_directories(embedserve_storage SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(embedserve_storage PUBLIC embedserve_tables absl::time
+                      PRIVATE absl::random_random spdlog::spdlog)

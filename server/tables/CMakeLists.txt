@@ -1,7 +1,8 @@
 # Links no GPU back end: the program chooses the real one, and tests may choose the simulator.
 add_library(embedserve_tables STATIC
-  bags.cc batch.cc catalog.cc definition.cc draws.cc fetch.cc gradients.cc lifecycle.cc lookup.cc
-  optimizer.cc push.cc read.cc reweigh.cc sample.cc scan.cc shards.cc table.cc upsert.cc values.cc)
+  bags.cc batch.cc catalog.cc definition.cc draws.cc fetch.cc gradients.cc import.cc
+  lifecycle.cc lookup.cc optimizer.cc push.cc read.cc reweigh.cc sample.cc scan.cc shards.cc
+  step.cc table.cc upsert.cc values.cc)
 target_include_directories(embedserve_tables SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(embedserve_tables
   PUBLIC embedserve_proto embedserve_kernels absl::flat_hash_map absl::flat_hash_set

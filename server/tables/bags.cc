@@ -99,6 +99,17 @@ std::span<const Bags> BySlice(const Bags& positions, const Layout& layout, Arena
   return slices;
 }
 
+std::span<const uint32_t> SlotsIn(uint32_t slice, std::span<const uint32_t> positions,
+                                  const Layout& layout, Arena& arena) {
+  if (layout.slices() == 1) return positions;
+  const std::span<uint32_t> slots = arena.New<uint32_t>(positions.size());
+  std::ranges::transform(positions, slots.begin(), [&](uint32_t position) {
+    const Layout::Place place = layout.PlaceOf(position);
+    return position != kernels::kNone && place.slice == slice ? place.slot : kernels::kNone;
+  });
+  return slots;
+}
+
 void KeepLast(std::span<uint32_t> positions) {
   if (std::ranges::adjacent_find(positions, std::greater_equal()) == positions.end()) return;
   // A sparse bitmap, which stays small when the positions are many and close.

@@ -25,6 +25,10 @@ Bags NotEmpty(const Bags& bags, Arena& arena);
 // slice, the position kNone goes to none.
 std::span<const Bags> BySlice(const Bags& positions, const Layout& layout, Arena& arena);
 
+// The slots of `slice`, and kNone for the positions that are elsewhere.
+std::span<const uint32_t> SlotsIn(uint32_t slice, std::span<const uint32_t> positions,
+                                  const Layout& layout, Arena& arena);
+
 // Replaces with kNone each position that occurs again later.
 void KeepLast(std::span<uint32_t> positions);
 

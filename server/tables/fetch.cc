@@ -46,9 +46,8 @@ int64_t Fetch::scratch_bytes() const {
 }
 
 kernels::TableView Fetch::View(size_t slice) const {
-  const kernels::TableView& view = table_->slices()[slice].view;
-  if (source_ != Source::kState) return view;
-  return {.rows = view.state, .slots = view.slots, .dim = view.state_width};
+  return source_ == Source::kState ? table_->Stores(Plane::kState)[slice].view
+                                   : table_->slices()[slice].view;
 }
 
 absl::Status Fetch::Start(std::byte* out, kernels::Dtype dtype, const Round& round) {

@@ -48,6 +48,11 @@ class Layout {
     return {partition - turn * slices(), position - (partition - turn) * partition_rows()};
   }
 
+  uint32_t PositionAt(Place place) const {
+    const uint32_t turn = partition_rows_.Divide(place.slot);
+    return place.slot + (turn * slices() + place.slice - turn) * partition_rows();
+  }
+
   kernels::KeyMap Keys(uint32_t slice) const {
     return {partition_rows(), partitions(), slice, slices()};
   }

@@ -13,17 +13,19 @@ namespace embedserve::server {
 absl::StatusOr<std::unique_ptr<CreateTable>> CreateTable::Prepare(
     const v1::CreateTableRequest& request, const Catalog& /*catalog*/) {
   auto create = std::make_unique<CreateTable>();
-  ASSIGN_OR_RETURN(create->definition_, CompleteDefinition(request.table()));
+  ASSIGN_OR_RETURN(*create->completed_.mutable_table(), CompleteDefinition(request.table()));
+  create->ComesFrom(create->completed_);
   return create;
 }
 
 absl::Status CreateTable::Reserve(const Catalog& catalog, const Lanes& lanes) {
-  if (absl::StatusOr<TableHandle> existing = catalog.Find(definition_.name()); existing.ok()) {
+  const v1::Table& definition = completed_.table();
+  if (absl::StatusOr<TableHandle> existing = catalog.Find(definition.name()); existing.ok()) {
     table_ = *std::move(existing);
-    return CheckSameDefinition(table_->definition(), definition_);
+    return CheckSameDefinition(table_->definition(), definition);
   }
   is_new_ = true;
-  ASSIGN_OR_RETURN(table_, Table::Allocate(definition_, catalog.shards(), catalog.Load()));
+  ASSIGN_OR_RETURN(table_, Table::Allocate(definition, catalog.shards(), catalog.Load()));
   return table_->Initialize(lanes);
 }
 
@@ -31,9 +33,10 @@ absl::Status CreateTable::Apply(Catalog& catalog, const Lanes& /*lanes*/) {
   *result_.mutable_table() = table_->Describe(catalog.shards());
   if (!is_new_) return absl::OkStatus();
   catalog.Add(table_);
+  const v1::Table& definition = table_->definition();
   const auto device = [](std::string* out, const auto& shard) { out->append(shard.device()); };
-  spdlog::info("created table {}: {} x {} {} on {}", definition_.name(), definition_.rows(),
-               definition_.dim(), DtypeName(definition_.dtype()),
+  spdlog::info("created table {}: {} x {} {} on {}", definition.name(), definition.rows(),
+               definition.dim(), DtypeName(definition.dtype()),
                absl::StrJoin(result_.table().shards(), ",", device));
   return absl::OkStatus();
 }
@@ -42,6 +45,7 @@ absl::StatusOr<std::unique_ptr<DropTable>> DropTable::Prepare(const v1::DropTabl
                                                               const Catalog& /*catalog*/) {
   auto drop = std::make_unique<DropTable>();
   drop->name_ = request.table();
+  drop->ComesFrom(request);
   return drop;
 }
 

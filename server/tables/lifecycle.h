@@ -17,12 +17,13 @@ class CreateTable final : public Mutation {
                                                               const Catalog& catalog);
 
   int64_t bytes() const override { return 0; }
+  bool alone() const override { return true; }
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
   const v1::CreateTableResponse& result() const { return result_; }
 
  private:
-  v1::Table definition_;
+  v1::CreateTableRequest completed_;  // Logged, so that a later change of defaults changes nothing.
   TableHandle table_;
   bool is_new_ = false;
   v1::CreateTableResponse result_;
@@ -30,10 +31,12 @@ class CreateTable final : public Mutation {
 
 class DropTable final : public Mutation {
  public:
+  // The request must outlive the drop.
   static absl::StatusOr<std::unique_ptr<DropTable>> Prepare(const v1::DropTableRequest& request,
                                                             const Catalog& catalog);
 
   int64_t bytes() const override { return 0; }
+  bool alone() const override { return true; }
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
   static v1::DropTableResponse result() { return {}; }

@@ -1,36 +1,64 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "embedserve/v1/service.pb.h"
 #include "server/tables/catalog.h"
 #include "server/tables/shards.h"
 
 namespace embedserve::server {
 
-// A checked request that changes tables. Its effect depends on the request and the tables alone:
-// it reads no clock and no random generator.
+// A checked request that changes tables. Its effect depends on its requests and the tables alone:
+// it reads no clock and no random generator, so replaying it gives the same bits.
 class Mutation {
  public:
+  using Touched =
+      absl::FunctionRef<void(const Table&, Plane, uint32_t slice, std::span<const uint32_t> slots)>;
+
   virtual ~Mutation() = default;
 
   // The memory that it holds.
   virtual int64_t bytes() const = 0;
 
-  // Does all that can fail or take long, in its turn among mutations, and changes nothing that a
-  // reader sees.
+  // Whether Reserve must see all earlier mutations applied, and later ones must see this one.
+  virtual bool alone() const { return false; }
+
+  // Does all that can fail or take long, in its turn among mutations, and changes nothing.
   virtual absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) = 0;
+
+  // Follows Reserve if the mutation is certain to be applied, before the next one is reserved.
+  virtual void TakeTurn() {}
+
+  // Reports what Apply will overwrite. Slots may repeat, or be kNone.
+  virtual void ForEachTouched(Touched /*touched*/) const {}
 
   // Makes the change, on the same lanes, while the caller holds Catalog::contents().
   // Only a broken device makes it fail.
   virtual absl::Status Apply(Catalog& catalog, const Lanes& lanes) = 0;
-};
 
-// The one way in which tables change. For one thread at a time.
-inline absl::Status Mutate(Mutation& mutation, Catalog& catalog, const Lanes& lanes) {
-  if (absl::Status reserved = mutation.Reserve(catalog, lanes); !reserved.ok()) return reserved;
-  const absl::MutexLock lock(&catalog.contents());
-  return mutation.Apply(catalog, lanes);
-}
+  std::span<const google::protobuf::Message* const> requests() const { return requests_; }
+  std::span<const v1::WriteId* const> ids() const { return ids_; }
+
+  // Values that Apply clamped.
+  int64_t saturated = 0;
+
+ protected:
+  // `request` must outlive the mutation.
+  template <class Request>
+  void ComesFrom(const Request& request, bool with_id = true) {
+    requests_.push_back(&request);
+    if constexpr (requires { request.write_id(); }) {
+      if (with_id && request.has_write_id()) ids_.push_back(&request.write_id());
+    }
+  }
+
+ private:
+  std::vector<const google::protobuf::Message*> requests_;
+  std::vector<const v1::WriteId*> ids_;
+};
 
 }  // namespace embedserve::server

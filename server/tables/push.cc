@@ -1,76 +1,111 @@
 #include "server/tables/push.h"
 
-#include <utility>
-
-#include "absl/container/flat_hash_map.h"
 #include "proto/status.h"
-#include "server/tables/limits.h"
 #include "server/tables/optimizer.h"
 
 namespace embedserve::server {
 
-absl::StatusOr<std::unique_ptr<Push>> Push::Prepare(Pieces pieces,
-                                                    std::optional<double> learning_rate) {
-  if (learning_rate) RETURN_IF_ERROR(CheckNotNegative("learning_rate", *learning_rate));
+absl::StatusOr<std::unique_ptr<Push>> Push::Prepare(std::shared_ptr<const Gradients> gradients,
+                                                    const Catalog& catalog) {
   auto push = std::make_unique<Push>();
-  absl::flat_hash_map<const Table*, size_t> index;
-  int64_t ids = 0;
-  for (const auto& piece : pieces) {
-    for (const Feature& feature : piece->features()) {
-      Table* table = feature.table.get();
-      if (!index.emplace(table, index.size()).second) continue;
-      push->targets_.push_back({table, std::vector<SliceWork>(table->slices().size())});
-    }
-    for (const Gradients::Part& part : piece->parts()) {
-      push->targets_[index[part.table]].slices[part.slice].parts.push_back(part.gradients);
-      ids += std::ssize(part.gradients.bags.slots);
-    }
-  }
-  RETURN_IF_ERROR(CheckLimit("ids in the step", ids, kMaxIds));
-  push->pieces_ = std::move(pieces);
-  push->learning_rate_ = learning_rate;
+  const v1::PushRequest& request = gradients->request();
+  push->ComesFrom(request);
+  if (request.has_learning_rate()) push->settings_.set_learning_rate(request.learning_rate());
+  push->shares_.push_back({{std::move(gradients)}});
+  RETURN_IF_ERROR(push->Gather(catalog));
   return push;
+}
+
+absl::StatusOr<std::unique_ptr<Push>> Push::Prepare(std::vector<Share> shares,
+                                                    const Catalog& catalog) {
+  auto push = std::make_unique<Push>();
+  for (const Share& share : shares) {
+    for (const auto& piece : share.pieces) push->ComesFrom(piece->request(), /*with_id=*/false);
+    push->ComesFrom(*share.commit);
+  }
+  push->settings_ = *shares.front().commit;
+  push->shares_ = std::move(shares);
+  RETURN_IF_ERROR(push->Gather(catalog));
+  return push;
+}
+
+absl::Status Push::Gather(const Catalog& catalog) {
+  RETURN_IF_ERROR(CheckNotNegative("learning_rate", settings_.learning_rate()));
+  RETURN_IF_ERROR(CheckNotNegative("scale", settings_.scale()));
+  for (const auto& [table, rate] : settings_.learning_rates()) {
+    RETURN_IF_ERROR(CheckNotNegative(absl::StrCat("learning_rates[", Quoted(table), "]"), rate));
+  }
+  ASSIGN_OR_RETURN(step_, Step::Gather(shares_, catalog.shards().host()));
+  return absl::OkStatus();
+}
+
+std::optional<double> Push::LearningRate(const Table& table) const {
+  const auto own = settings_.learning_rates().find(table.definition().name());
+  if (own != settings_.learning_rates().end()) return own->second;
+  return settings_.has_learning_rate() ? std::optional(settings_.learning_rate()) : std::nullopt;
 }
 
 int64_t Push::bytes() const {
   int64_t bytes = 0;
-  for (const auto& piece : pieces_) bytes += piece->bytes();
+  for (const Share& share : shares_) {
+    for (const auto& piece : share.pieces) bytes += piece->bytes();
+  }
   return bytes;
 }
 
 absl::Status Push::Reserve(const Catalog& catalog, const Lanes& lanes) {
   jobs_.resize(lanes.size());
-  for (Target& target : targets_) {
-    const Table& table = *target.table;
-    RETURN_IF_ERROR(catalog.CheckLive(table));
-    const v1::Optimizer& optimizer = table.definition().optimizer();
-    const int64_t step = table.progress.step + 1;
-    const kernels::Optimizer row_math = OptimizerAt(optimizer, step, learning_rate_);
-    const kernels::StepRule rule{.step = static_cast<uint64_t>(step),
-                                 .weight_decay = static_cast<float>(optimizer.weight_decay()),
-                                 .scale_by_frequency = table.definition().scale_grad_by_freq()};
-    for (size_t i = 0; i < target.slices.size(); ++i) {
-      SliceWork& work = target.slices[i];
-      if (work.parts.empty()) continue;
-      const Table::Slice& slice = table.slices()[i];
-      jobs_[slice.device].push_back({slice.view, work.parts, row_math, rule, &work.saturated});
+  for (const auto& [table, slices] : step_.targets()) {
+    RETURN_IF_ERROR(catalog.CheckLive(*table));
+    const int64_t step = table->ordered_steps + 1;
+    const kernels::Optimizer optimizer =
+        OptimizerAt(table->definition().optimizer(), step, LearningRate(*table));
+    kernels::StepRule rule = step_.Rule(*table, settings_.has_scale() ? settings_.scale() : 1);
+    rule.step = step;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      if (slices[i].empty()) continue;
+      const Table::Slice& slice = table->slices()[i];
+      int64_t& counter = saturated_by_job_.emplace_back(table, 0).second;
+      jobs_[slice.device].push_back({slice.view, slices[i], optimizer, rule, &counter});
     }
   }
   for (int device = 0; device < lanes.size(); ++device) lanes[device].StageUpdate(jobs_[device]);
   return lanes.Wait();
 }
 
+void Push::TakeTurn() {
+  for (const Step::Target& target : step_.targets()) ++target.table->ordered_steps;
+}
+
+void Push::ForEachTouched(Touched touched) const {
+  for (const auto& [table, slices] : step_.targets()) {
+    for (uint32_t slice = 0; slice < slices.size(); ++slice) {
+      for (const kernels::GradientPart& part : slices[slice]) {
+        touched(*table, Plane::kRows, slice, part.bags.slots);
+        touched(*table, Plane::kState, slice, part.bags.slots);
+      }
+    }
+  }
+}
+
 absl::Status Push::Apply(Catalog& /*catalog*/, const Lanes& lanes) {
   for (int device = 0; device < lanes.size(); ++device) lanes[device].ApplyUpdate();
   RETURN_IF_ERROR(lanes.Wait());
-  for (const Target& target : targets_) {
+  for (const Step::Target& target : step_.targets()) {
     ++target.table->progress.step;
-    for (const SliceWork& work : target.slices) {
-      target.table->progress.saturated += work.saturated;
-      result_.set_saturated(result_.saturated() + work.saturated);
-    }
+    target.table->progress.written = true;
+  }
+  for (const auto& [table, count] : saturated_by_job_) {
+    table->progress.saturated += count;
+    saturated += count;
   }
   return absl::OkStatus();
+}
+
+v1::PushResponse Push::result() const {
+  v1::PushResponse response;
+  response.set_saturated(saturated);
+  return response;
 }
 
 }  // namespace embedserve::server

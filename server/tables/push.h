@@ -1,46 +1,45 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "embedserve/v1/service.pb.h"
-#include "server/tables/gradients.h"
 #include "server/tables/mutation.h"
+#include "server/tables/step.h"
 
 namespace embedserve::server {
 
-// One optimizer step for every table that its pieces name.
+// One optimizer step for every table that its gradients name.
 class Push final : public Mutation {
  public:
-  using Pieces = std::vector<std::shared_ptr<const Gradients>>;
-
-  static absl::StatusOr<std::unique_ptr<Push>> Prepare(Pieces pieces,
-                                                       std::optional<double> learning_rate);
+  // A push that is a step by itself.
+  static absl::StatusOr<std::unique_ptr<Push>> Prepare(std::shared_ptr<const Gradients> gradients,
+                                                       const Catalog& catalog);
+  // A staged step, with the shares in order of rank.
+  static absl::StatusOr<std::unique_ptr<Push>> Prepare(std::vector<Share> shares,
+                                                       const Catalog& catalog);
 
   int64_t bytes() const override;
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
+  void TakeTurn() override;
+  void ForEachTouched(Touched touched) const override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
-  // CommitStepResponse has the same fields.
-  const v1::PushResponse& result() const { return result_; }
+  v1::PushResponse result() const;
 
  private:
-  struct SliceWork {
-    std::vector<kernels::GradientPart> parts;
-    int64_t saturated = 0;
-  };
-  struct Target {
-    Table* table;
-    std::vector<SliceWork> slices;
-  };
+  absl::Status Gather(const Catalog& catalog);
+  std::optional<double> LearningRate(const Table& table) const;
 
-  Pieces pieces_;
-  std::optional<double> learning_rate_;
-  std::vector<Target> targets_;
+  std::vector<Share> shares_;
+  v1::CommitStepRequest settings_;
+  Step step_;
   std::vector<std::vector<kernels::UpdateJob>> jobs_;  // By device.
-  v1::PushResponse result_;
+  std::deque<std::pair<Table*, int64_t>> saturated_by_job_;
 };
 
 }  // namespace embedserve::server

@@ -18,6 +18,7 @@ absl::StatusOr<std::unique_ptr<Reweigh>> Reweigh::Prepare(
     return table.About(
         Invalid("there are ", weights->size(), " weights for ", positions.size(), " ids"));
   }
+  reweigh->ComesFrom(request);
   KeepLast(positions);
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] == kernels::kNone) continue;
@@ -33,10 +34,12 @@ absl::Status Reweigh::Reserve(const Catalog& catalog, const Lanes& lanes) {
     target_ = *weights;
     return absl::OkStatus();
   }
-  ASSIGN_OR_RETURN(target_, table_->AllocateWeights(catalog.shards()));
-  const kernels::BuildJob zeros{target_.tree};
-  lanes[table_->home_device()].Build({&zeros, 1});
-  return lanes.Wait();
+  ASSIGN_OR_RETURN(target_, table_->NewWeights(catalog.shards(), lanes));
+  return absl::OkStatus();
+}
+
+void Reweigh::ForEachTouched(Touched touched) const {
+  touched(*table_, Plane::kWeights, 0, positions_);
 }
 
 absl::Status Reweigh::Apply(Catalog& /*catalog*/, const Lanes& lanes) {
@@ -44,6 +47,7 @@ absl::Status Reweigh::Apply(Catalog& /*catalog*/, const Lanes& lanes) {
   lanes[table_->home_device()].Reweigh({&job, 1});
   RETURN_IF_ERROR(lanes.Wait());
   table_->progress.weights = target_;
+  table_->progress.written = true;
   return absl::OkStatus();
 }
 

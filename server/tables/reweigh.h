@@ -13,10 +13,13 @@ namespace embedserve::server {
 // Sets sampling weights, giving the table its tree the first time.
 class Reweigh final : public Mutation {
  public:
+  // The request must outlive it.
   static absl::StatusOr<std::unique_ptr<Reweigh>> Prepare(
       const v1::SetSamplingWeightsRequest& request, const Catalog& catalog);
 
   int64_t bytes() const override { return std::ssize(positions_) * 8; }
+  bool alone() const override { return true; }
+  void ForEachTouched(Touched touched) const override;
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
   static v1::SetSamplingWeightsResponse result() { return {}; }

@@ -89,6 +89,12 @@ absl::StatusOr<Shards> Shards::Open(absl::string_view list, int cpu_threads) {
   return shards;
 }
 
+int64_t Shards::FreeBytes() const {
+  int64_t free = 0;
+  for (const auto& device : devices_) free += device->FreeBytes();
+  return free;
+}
+
 absl::StatusOr<Lanes> Lanes::Open(const Shards& shards) {
   Lanes lanes;
   for (int i = 0; i < shards.device_count(); ++i) {
@@ -101,6 +107,20 @@ absl::Status Lanes::Wait() const {
   absl::Status status;
   for (const auto& lane : lanes_) status.Update(lane->Wait());
   return status;
+}
+
+absl::StatusOr<std::shared_ptr<const Lanes>> LanePool::Take() {
+  const absl::MutexLock lock(&mutex_);
+  if (idle_.empty()) {
+    ASSIGN_OR_RETURN(Lanes fresh, Lanes::Open(shards_));
+    idle_.push_back(std::make_unique<Lanes>(std::move(fresh)));
+  }
+  Lanes* lanes = idle_.back().release();
+  idle_.pop_back();
+  return std::shared_ptr<const Lanes>(lanes, [this](Lanes* returned) {
+    const absl::MutexLock again(&mutex_);
+    idle_.emplace_back(returned);
+  });
 }
 
 }  // namespace embedserve::server

@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
 #include "kernels/device.h"
 
 namespace embedserve::server {
@@ -23,6 +25,8 @@ class Shards {
   // GPUs come first, so that they are busy by the time that the CPU starts its share.
   int device_count() const { return static_cast<int>(devices_.size()); }
   kernels::Device& device(int index) const { return *devices_[index]; }
+
+  int64_t FreeBytes() const;
 
   // Whose host memory suits every device.
   kernels::Device& host() const { return device(0); }
@@ -45,6 +49,20 @@ class Lanes {
 
  private:
   std::vector<std::unique_ptr<kernels::Lane>> lanes_;
+};
+
+// Lends lanes. Thread-safe.
+class LanePool {
+ public:
+  explicit LanePool(const Shards& shards) : shards_(shards) {}
+
+  // They come back when the handle is dropped, which must be before the pool is.
+  absl::StatusOr<std::shared_ptr<const Lanes>> Take();
+
+ private:
+  const Shards& shards_;
+  absl::Mutex mutex_;
+  std::vector<std::unique_ptr<Lanes>> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embedserve::server

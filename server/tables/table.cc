@@ -81,7 +81,7 @@ absl::StatusOr<TableHandle> Table::Allocate(v1::Table definition, const Shards& 
     RETURN_IF_ERROR(table->About(memory.status()));
     slice.memory = *std::move(memory);
     slice.view.rows = slice.memory.get();
-    slice.view.state = reinterpret_cast<float*>(slice.memory.get() + table->RowBytes(index));
+    slice.view.state = reinterpret_cast<float*>(slice.memory.get() + table->StateOffset(index));
   }
   return table;
 }
@@ -105,14 +105,42 @@ absl::Status Table::Initialize(const Lanes& lanes) {
   return lanes.Wait();
 }
 
-absl::StatusOr<SamplingWeights> Table::AllocateWeights(const Shards& shards) const {
+absl::StatusOr<SamplingWeights> Table::NewWeights(const Shards& shards, const Lanes& lanes) const {
   SamplingWeights weights{{.parts = layout_.partitions(), .part_size = layout_.partition_rows()}};
   kernels::Device& device = shards.device(home_device());
   const size_t bytes = TreeBytes(weights.tree);
   RETURN_IF_ERROR(About(CheckRoom(device, static_cast<int64_t>(bytes))));
   ASSIGN_OR_RETURN(weights.memory, device.Allocate(bytes));
   PlaceTree(weights.tree, weights.memory.get());
+  const kernels::BuildJob zeros{weights.tree};
+  lanes[home_device()].Build({&zeros, 1});
+  RETURN_IF_ERROR(lanes.Wait());
   return weights;
+}
+
+std::vector<Table::Store> Table::Stores(Plane plane) const {
+  std::vector<Store> stores;
+  if (plane == Plane::kWeights) {
+    if (!progress.weights) return stores;
+    const kernels::WeightTree& tree = progress.weights->tree;
+    return {
+        {home_device(), {.rows = tree.weights, .slots = tree.parts * tree.part_size, .dim = 1}}};
+  }
+  for (const auto& [shard, device, view, memory] : slices_) {
+    if (plane == Plane::kRows) {
+      stores.push_back(
+          {device, {.rows = view.rows, .slots = view.slots, .dim = view.dim, .dtype = view.dtype}});
+    } else if (view.state_width > 0) {
+      stores.push_back(
+          {device, {.rows = view.state, .slots = view.slots, .dim = view.state_width}});
+    }
+  }
+  return stores;
+}
+
+void Table::AddBytesTo(std::span<int64_t> load) const {
+  for (uint32_t slice = 0; slice < slices_.size(); ++slice)
+    load[slices_[slice].shard] += Bytes(slice);
 }
 
 absl::Status Table::About(const absl::Status& status) const {
@@ -161,14 +189,14 @@ v1::TableInfo Table::Describe(const Shards& shards) const {
   return info;
 }
 
-int64_t Table::RowBytes(uint32_t slice) const {
+int64_t Table::StateOffset(uint32_t slice) const {
   const kernels::TableView& view = slices_[slice].view;
-  return RoundUp(int64_t{view.slots} * view.dim * kernels::SizeOf(view.dtype), 256);
+  return RoundUp(view.slots * RowBytes(view), 256);
 }
 
 int64_t Table::Bytes(uint32_t slice) const {
   const kernels::TableView& view = slices_[slice].view;
-  return RowBytes(slice) + int64_t{view.slots} * view.state_width * int64_t{sizeof(float)};
+  return StateOffset(slice) + int64_t{view.slots} * view.state_width * int64_t{sizeof(float)};
 }
 
 absl::Status Table::CheckFits(const Shards& shards, int first_shard) const {

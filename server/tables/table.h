@@ -23,6 +23,13 @@ struct SamplingWeights {
   kernels::Memory memory;
 };
 
+// The arrays of a table. The numbers are stored in snapshots.
+enum class Plane : uint8_t { kRows = 0, kState = 1, kWeights = 2 };
+
+inline int64_t RowBytes(const kernels::TableView& view) {
+  return int64_t{view.dim} * kernels::SizeOf(view.dtype);
+}
+
 // One table and its memory. A request holds a handle, so a drop never frees rows that are in use.
 // The shape is immutable; the rows and `progress` are guarded by Catalog::contents().
 class Table {
@@ -35,9 +42,16 @@ class Table {
     kernels::Memory memory;
   };
 
+  // A part of a plane as plain rows, which reading and writing leave as they are.
+  struct Store {
+    int device;
+    kernels::TableView view;
+  };
+
   struct Progress {
     int64_t step = 0;
     int64_t saturated = 0;
+    bool written = false;                    // It holds more than its definition does.
     std::optional<SamplingWeights> weights;  // By position, on home_device().
   };
 
@@ -47,16 +61,18 @@ class Table {
                                                          std::span<const int64_t> load);
 
   absl::Status Initialize(const Lanes& lanes);
-  // A tree of the table's shape, not yet built.
-  absl::StatusOr<SamplingWeights> AllocateWeights(const Shards& shards) const;
+  // Weights of zero, in the table's shape.
+  absl::StatusOr<SamplingWeights> NewWeights(const Shards& shards, const Lanes& lanes) const;
 
   const v1::Table& definition() const { return definition_; }
   int dim() const { return definition_.dim(); }
   int state_width() const { return slices_.front().view.state_width; }
   const Layout& layout() const { return layout_; }
   std::span<const Slice> slices() const { return slices_; }
-  // Memory for a slice's rows and optimizer state.
-  int64_t Bytes(uint32_t slice) const;
+  // One for each slice; but one for all the weights, and none for a plane that the table lacks.
+  std::vector<Store> Stores(Plane plane) const;
+  // Adds the memory for rows and optimizer state to each shard's.
+  void AddBytesTo(std::span<int64_t> load) const;
   int home_device() const { return slices_.front().device; }
   // The padding row's position, or kNone.
   uint32_t padding() const { return padding_; }
@@ -73,11 +89,14 @@ class Table {
   v1::TableInfo Describe(const Shards& shards) const;
 
   Progress progress;
+  // The step with the pushes that are logged but not yet applied. Only mutations use it.
+  int64_t ordered_steps = 0;
 
  private:
   Table(v1::Table definition, int shards);
 
-  int64_t RowBytes(uint32_t slice) const;
+  int64_t StateOffset(uint32_t slice) const;
+  int64_t Bytes(uint32_t slice) const;
   absl::Status CheckFits(const Shards& shards, int first_shard) const;
 
   v1::Table definition_;

@@ -26,6 +26,8 @@ std::span<const float> Convert(const TensorView& view, Arena& arena) {
   return floats;
 }
 
+}  // namespace
+
 std::span<const float> AsFloats(const TensorView& view, Arena& arena) {
   switch (view.dtype) {
     case v1::DTYPE_FLOAT16:
@@ -42,8 +44,6 @@ std::span<const float> AsFloats(const TensorView& view, Arena& arena) {
       return view.As<float>();
   }
 }
-
-}  // namespace
 
 absl::StatusOr<Ints> Ints::Parse(const v1::Tensor& tensor, absl::string_view field) {
   ASSIGN_OR_RETURN(const TensorView view, ViewTensor(tensor, field));

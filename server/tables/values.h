@@ -38,9 +38,12 @@ class Ints {
   TensorView view_;
 };
 
+// The elements as floats: in place if they are float32, and else converted into `arena`.
+std::span<const float> AsFloats(const TensorView& view, Arena& arena);
+
 enum class Sign : uint8_t { kAny, kNotNegative };
 
-// The elements as finite floats: in place if they are float32, and else converted into `arena`.
+// The same for a tensor of a request, all of whose elements must be finite.
 absl::StatusOr<std::span<const float>> ParseFloats(const v1::Tensor& tensor,
                                                    absl::string_view field, Arena& arena,
                                                    Sign sign = Sign::kAny);

@@ -13,6 +13,7 @@ void ExpectRoundTrip(const Layout& layout, int64_t id) {
   EXPECT_EQ(layout.IdAt(position), id);
   EXPECT_EQ(place.slice, id % layout.partitions() % layout.slices());
   EXPECT_LT(place.slot, layout.Slots(place.slice));
+  EXPECT_EQ(layout.PositionAt(place), position);
   EXPECT_EQ(layout.Keys(place.slice).KeyOf(place.slot), id);
 }
 

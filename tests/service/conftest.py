@@ -28,6 +28,7 @@ def connect(tmp_path_factory):
                     raise
                 pytest.skip(exited.args[1].strip())
         service = Service(servers[name].address, partitions=4 if "," in devices else None)
+        service.data_dir = servers[name].data_dir
         service.clear()
         return service
 

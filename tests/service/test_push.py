@@ -130,32 +130,3 @@ def test_bad_pushes_are_refused(cpu):
         cpu.call("Push", batch=request, gradients=floats([1] * 4))
     assert not cpu.scan().any()
     assert cpu.info().step == 0
-
-
-def stage(service, index, ids, gradients, step=5):
-    request = batch([feature("t")], ids)
-    piece = {"step_id": step, "index": index}
-    service.call("Push", batch=request, gradients=floats(gradients), piece=piece)
-
-
-def test_pieces_make_one_step(service):
-    service.create(**zeros(2), optimizer=ADAGRAD)
-    stage(service, 1, [1], [4])
-    stage(service, 0, [1], [3])
-    stage(service, 0, [1], [3])  # A retry.
-    assert service.info().step == 0
-    service.call("CommitStep", step_id=5, pieces=2, learning_rate=2)
-    assert (service.state()[1], service.scan()[1], service.info().step) == (49, -2, 1)
-
-
-def test_a_step_with_a_missing_piece_applies_nothing(cpu):
-    cpu.create(**zeros(2), optimizer=SGD)
-    stage(cpu, 0, [1], [3])
-    with refused("piece 1", code="FAILED_PRECONDITION"):
-        cpu.call("CommitStep", step_id=5, pieces=2)
-    stage(cpu, 0, [1], [3], step=6)
-    cpu.call("DropTable", table="t")
-    cpu.create(**zeros(2), optimizer=SGD)
-    with refused('"t"', code="NOT_FOUND"):
-        cpu.call("CommitStep", step_id=6, pieces=1)
-    assert (cpu.scan().any(), cpu.info().step) == (False, 0)

@@ -1,0 +1,163 @@
+#include "server/storage/file_system.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "proto/status.h"
+
+namespace embedserve::server {
+namespace {
+
+absl::Status Check(int64_t result, const char* action, const Path& path) {
+  if (result >= 0) return absl::OkStatus();
+  const int error = errno;
+  const absl::Status status =
+      absl::ErrnoToStatus(error, absl::StrCat("cannot ", action, " ", path.string()));
+  // Other codes would tell a client something about its request, or invite it to retry.
+  if (error == ENOSPC || error == EDQUOT || error == EFBIG) return Exhausted(status.message());
+  return error == ENOENT ? status : absl::InternalError(status.message());
+}
+
+class PosixFile final : public File {
+ public:
+  PosixFile(int fd, Path path) : fd_(fd), path_(std::move(path)) {}
+  PosixFile(const PosixFile&) = delete;
+  PosixFile& operator=(const PosixFile&) = delete;
+  ~PosixFile() override { close(fd_); }
+
+  const Path& path() const override { return path_; }
+
+  absl::StatusOr<int64_t> Size() override {
+    struct stat about{};
+    RETURN_IF_ERROR(Check(fstat(fd_, &about), "examine", path_));
+    return about.st_size;
+  }
+
+  absl::Status Read(int64_t offset, std::span<std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t done = TEMP_FAILURE_RETRY(pread(fd_, bytes.data(), bytes.size(), offset));
+      RETURN_IF_ERROR(Check(done, "read", path_));
+      if (done == 0) {
+        return absl::DataLossError(
+            absl::StrCat(path_.string(), " ends too soon, at offset ", offset));
+      }
+      bytes = bytes.subspan(done);
+      offset += done;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(int64_t offset, std::span<const std::byte> bytes) override {
+    while (!bytes.empty()) {
+      const ssize_t done = TEMP_FAILURE_RETRY(pwrite(fd_, bytes.data(), bytes.size(), offset));
+      RETURN_IF_ERROR(Check(done, "write", path_));
+      bytes = bytes.subspan(done);
+      offset += done;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Truncate(int64_t size) override {
+    return Check(ftruncate(fd_, size), "truncate", path_);
+  }
+  absl::Status Sync() override { return Check(fdatasync(fd_), "sync", path_); }
+  absl::Status SyncAll() { return Check(fsync(fd_), "sync", path_); }
+
+  absl::Status WriteBehind(int64_t end) override {
+    constexpr int64_t kWindow = 32 << 20;
+    int result =
+        sync_file_range(fd_, std::max<int64_t>(end - kWindow, 0), 0, SYNC_FILE_RANGE_WRITE);
+    if (result == 0 && end > kWindow) {
+      result = sync_file_range(fd_, 0, end - kWindow, SYNC_FILE_RANGE_WAIT_BEFORE);
+    }
+    // The wait uses up a write error, which Sync would then not report.
+    return result < 0 && errno == ENOSYS ? absl::OkStatus() : Check(result, "write", path_);
+  }
+
+  absl::Status Lock() override {
+    const int result = flock(fd_, LOCK_EX | LOCK_NB);
+    if (result == 0 || errno != EWOULDBLOCK) return Check(result, "lock", path_);
+    return absl::FailedPreconditionError(
+        absl::StrCat(path_.parent_path().string(), " is in use by another server"));
+  }
+
+ private:
+  const int fd_;
+  const Path path_;
+};
+
+class Posix final : public FileSystem {
+ public:
+  absl::StatusOr<std::unique_ptr<File>> Open(const Path& path, Mode mode) override {
+    const int flags =
+        (mode == Mode::kRead ? O_RDONLY : O_RDWR) | (mode == Mode::kCreate ? O_CREAT | O_TRUNC : 0);
+    const int fd = open(path.c_str(), flags | O_CLOEXEC, 0600);
+    RETURN_IF_ERROR(Check(fd, "open", path));
+    posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    return std::make_unique<PosixFile>(fd, path);
+  }
+
+  absl::Status Rename(const Path& from, const Path& to) override {
+    return Check(rename(from.c_str(), to.c_str()), "rename a file to", to);
+  }
+  absl::Status Link(const Path& from, const Path& to) override {
+    return Check(link(from.c_str(), to.c_str()), "make a hard link to", from);
+  }
+  absl::Status Remove(const Path& path) override {
+    return Check(unlink(path.c_str()), "remove", path);
+  }
+
+  absl::Status MakeFolder(const Path& path) override {
+    if (access(path.c_str(), F_OK) == 0) return absl::OkStatus();
+    const Path parent = path.has_parent_path() ? path.parent_path() : ".";
+    RETURN_IF_ERROR(MakeFolder(parent));
+    if (const int result = mkdir(path.c_str(), 0700); result < 0 && errno != EEXIST) {
+      return Check(result, "make the folder", path);
+    }
+    return SyncFolder(parent);
+  }
+
+  absl::Status SyncFolder(const Path& path) override {
+    const int fd = open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    RETURN_IF_ERROR(Check(fd, "open", path));
+    return PosixFile(fd, path).SyncAll();
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const Path& folder) override {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+         entry.increment(error)) {
+      names.push_back(entry->path().filename());
+    }
+    errno = error.value();
+    RETURN_IF_ERROR(Check(error ? -1 : 0, "list", folder));
+    std::ranges::sort(names);
+    return names;
+  }
+};
+
+}  // namespace
+
+FileSystem& PosixFileSystem() {
+  static Posix files;
+  return files;
+}
+
+absl::Status ReplaceFile(FileSystem& files, const Path& path, std::span<const std::byte> contents) {
+  const Path draft = path.parent_path() / ".draft";
+  ASSIGN_OR_RETURN(const auto file, files.Open(draft, FileSystem::Mode::kCreate));
+  RETURN_IF_ERROR(file->Write(0, contents));
+  RETURN_IF_ERROR(file->Sync());
+  RETURN_IF_ERROR(files.Rename(draft, path));
+  return files.SyncFolder(path.parent_path());
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "format.pb.h"
+#include "server/storage/file_system.h"
+#include "server/tables/table.h"
+
+namespace embedserve::server {
+
+class SnapshotReader {
+ public:
+  // Reads just the manifest.
+  static absl::StatusOr<SnapshotReader> Open(FileSystem& files, const Path& path);
+
+  File& file() const { return *file_; }
+  v1::Snapshot Describe(const std::string& name) const;
+
+  // Checks every block, without needing memory for the tables.
+  absl::Status Verify() const;
+
+  // Makes the tables, on any shards. `load` has the bytes that each shard holds apart from them.
+  absl::StatusOr<std::vector<TableHandle>> Load(const Shards& shards,
+                                                std::vector<int64_t> load) const;
+
+  // About how much memory they take.
+  int64_t TableBytes() const;
+
+ private:
+  absl::Status CheckManifest();
+  absl::Status ReadBlock(const format::Table& table, const format::Block& block,
+                         std::vector<std::byte>& bytes) const;
+  absl::Status LoadTable(const format::Table& saved, Table& table, const Shards& shards,
+                         const Lanes& lanes) const;
+
+  std::unique_ptr<File> file_;
+  int64_t size_ = 0;
+  format::Manifest manifest_;
+};
+
+}  // namespace embedserve::server

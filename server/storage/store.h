@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/storage/file_system.h"
+#include "server/storage/ledger.h"
+#include "server/storage/log.h"
+#include "server/storage/snapshot_reader.h"
+#include "server/storage/writer.h"
+#include "server/tables/import.h"
+
+namespace embedserve::server {
+
+struct StoreOptions {
+  FileSystem* files = &PosixFileSystem();
+  Path folder;
+  Durability durability = Durability::kFsync;
+  // A checkpoint is due when the log is larger than this and than the tables.
+  int64_t checkpoint_bytes = int64_t{1} << 30;
+  // With no log, one is due this long after the last if anything has changed.
+  absl::Duration checkpoint_interval = absl::Minutes(5);
+};
+
+// The data directory, which keeps a catalog's tables across restarts: a root file that names a
+// checkpoint and the log that follows it, and the named snapshots.
+class Store {
+ public:
+  // Locks the directory, and fills the empty `catalog` from it.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const StoreOptions& options, Catalog& catalog);
+
+  // These are thread-safe.
+  Writer& writer() { return writer_; }
+  // As Ledger::Recall, for a write that is not under way.
+  absl::StatusOr<std::optional<int64_t>> Recall(const v1::WriteId& id) const;
+  absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots() const;
+  void Describe(v1::GetStatusResponse& status) const;
+  bool CheckpointIsDue(absl::Time now) const;
+  absl::Status SyncLog() { return log_->Sync(); }
+  // Snapshots and checkpoints give up at this time.
+  void SetDeadline(absl::Time deadline) { deadline_ = absl::ToUnixMicros(deadline); }
+
+  // These take long, and are for one thread at a time. Reads and writes go on meanwhile.
+  absl::Status Checkpoint();
+  absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(
+      const v1::CreateSnapshotRequest& request);
+  absl::StatusOr<v1::RestoreSnapshotResponse> Restore(const v1::RestoreSnapshotRequest& request);
+  absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(
+      const v1::DeleteSnapshotRequest& request);
+  absl::Status Adopt(const Import& import);
+  // Makes every write durable, after the last.
+  absl::Status Close();
+
+ private:
+  // A moment between two writes.
+  struct Cut {
+    format::Root root;
+    int64_t cost = 0;
+  };
+
+  Store(const StoreOptions& options, Catalog& catalog);
+
+  absl::Status Recover();
+  absl::StatusOr<format::Root> ReadOrCreateRoot() const;
+  absl::Status WriteRoot(const format::Root& root) const;
+  absl::StatusOr<std::vector<TableHandle>> LoadCheckpoint(uint64_t checkpoint) const;
+
+  // Within Writer::Pause.
+  absl::StatusOr<Cut> MakeCut(uint64_t checkpoint);
+  // Makes recovery start from `cut`.
+  absl::Status Commit(const Cut& cut);
+  void RemoveAllBefore(const Cut& cut);
+  void RemoveCheckpointsBut(const std::vector<uint64_t>& kept) const;
+
+  // Makes the file durable, or removes it.
+  absl::Status WriteCheckpoint(uint64_t checkpoint,
+                               absl::FunctionRef<absl::Status(File&)> write) const;
+  absl::StatusOr<Cut> SaveTables();
+  absl::Status Sweep(SnapshotWriter& snapshot) const;
+  absl::Status Replace(const SnapshotReader& snapshot, uint64_t checkpoint);
+
+  Path CheckpointPath(uint64_t checkpoint) const;
+  absl::StatusOr<Path> SnapshotPath(const std::string& name) const;
+
+  const StoreOptions options_;
+  FileSystem& files_;
+  const Path checkpoints_;
+  const Path snapshots_;
+  Catalog& catalog_;
+  std::unique_ptr<File> lock_;
+  Ledger ledger_;
+  std::unique_ptr<Log> log_;
+  Writer writer_;
+  std::atomic<int64_t> committed_cost_ = 0;
+  std::atomic<int64_t> committed_at_;  // In Unix microseconds, like the next.
+  std::atomic<int64_t> deadline_ = INT64_MAX;
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,128 @@
+#include "server/storage/writer.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "proto/status.h"
+#include "server/storage/records.h"
+
+namespace embedserve::server {
+
+namespace {
+
+constexpr std::array<absl::string_view, 3> kDurabilityNames = {"fsync", "process", "snapshot"};
+
+}  // namespace
+
+bool AbslParseFlag(absl::string_view text, Durability* durability, std::string* error) {
+  const auto found = std::ranges::find(kDurabilityNames, text);
+  if (found == kDurabilityNames.end()) {
+    *error = "give fsync, process or snapshot";
+    return false;
+  }
+  *durability = static_cast<Durability>(found - kDurabilityNames.begin());
+  return true;
+}
+
+std::string AbslUnparseFlag(Durability durability) {
+  return std::string(kDurabilityNames[static_cast<size_t>(durability)]);
+}
+
+void Writer::Start(Log& log, Durability durability) {
+  log_ = &log;
+  durability_ = durability;
+}
+
+absl::Status Writer::Run(Mutation& mutation) {
+  Mutation* const only = &mutation;
+  absl::Status status;
+  Run({&only, 1}, {&status, 1});
+  return status;
+}
+
+void Writer::Run(std::span<Mutation* const> mutations, std::span<absl::Status> statuses) {
+  std::vector<Write> writes;
+  writes.reserve(mutations.size());
+  for (size_t i = 0; i < mutations.size(); ++i) {
+    writes.push_back({mutations[i], &statuses[i]});
+    if (durability_ != Durability::kSnapshot) writes.back().record = Encode(*mutations[i]);
+  }
+  const auto alone = [](const Write& write) { return write.mutation->alone(); };
+  for (auto first = writes.begin(); first != writes.end();) {
+    const auto last = alone(*first) ? first + 1 : std::find_if(first, writes.end(), alone);
+    RunGroup({first, last});
+    first = last;
+  }
+}
+
+void Writer::RunGroup(std::span<Write> group) {
+  const bool alone = group.front().mutation->alone();
+  ordering_.Lock();
+  if (alone) applying_.Lock();
+  for (Write& write : group) *write.status = Order(write);
+  const absl::Status synced = durability_ == Durability::kFsync ? log_->Sync() : absl::OkStatus();
+  if (!alone) {
+    applying_.Lock();
+    ordering_.Unlock();
+  }
+  for (const Write& write : group) {
+    write.status->Update(synced);
+    if (write.status->ok()) *write.status = Apply(write);
+  }
+  applying_.Unlock();
+  if (alone) ordering_.Unlock();
+}
+
+absl::Status Writer::Order(Write& write) {
+  Mutation& mutation = *write.mutation;
+  if (log_ != nullptr) {
+    RETURN_IF_ERROR(log_->health());
+    for (const v1::WriteId* id : mutation.ids()) {
+      ASSIGN_OR_RETURN(const std::optional<int64_t> applied, ledger_.Recall(*id));
+      if (applied) write.repeated = id;
+    }
+    if (write.repeated != nullptr) return absl::OkStatus();
+  }
+  ASSIGN_OR_RETURN(write.lanes, lanes_.Take());
+  RETURN_IF_ERROR(mutation.Reserve(catalog_, *write.lanes));
+  if (!write.record.empty()) RETURN_IF_ERROR(log_->Append(write.record));
+  mutation.TakeTurn();
+  for (const v1::WriteId* id : mutation.ids()) ledger_.Note(*id, 0);
+  constexpr int64_t kLeastCost = 2048;
+  cost_ += kLeastCost;
+  for (const google::protobuf::Message* request : mutation.requests()) {
+    cost_ += static_cast<int64_t>(request->ByteSizeLong());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Writer::Apply(const Write& write) {
+  Mutation& mutation = *write.mutation;
+  if (!broken_.ok()) return broken_;
+  if (write.repeated != nullptr) {
+    mutation.saturated = ledger_.Recall(*write.repeated).value_or(0).value_or(0);
+    return absl::OkStatus();
+  }
+  if (snapshot_ != nullptr) snapshot_->Preserve(mutation, *write.lanes);
+  {
+    const absl::MutexLock lock(&catalog_.contents());
+    broken_ = mutation.Apply(catalog_, *write.lanes);
+  }
+  if (!broken_.ok() && log_ != nullptr) {
+    // The tables no longer match the log. Only a restart, which replays it, mends that.
+    log_->Fail(broken_);
+    broken_ = log_->health();
+  }
+  for (const v1::WriteId* id : mutation.ids()) ledger_.Note(*id, mutation.saturated);
+  return broken_;
+}
+
+absl::Status Writer::Pause(absl::FunctionRef<absl::Status()> work) {
+  const absl::MutexLock ordering(&ordering_);
+  const absl::MutexLock applying(&applying_);
+  return work();
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "absl/synchronization/mutex.h"
+#include "server/storage/ledger.h"
+#include "server/storage/log.h"
+#include "server/storage/snapshot_writer.h"
+#include "server/tables/mutation.h"
+
+namespace embedserve::server {
+
+// When a write is acknowledged: once it is on disk; once the system has it; at once.
+enum class Durability : uint8_t { kFsync, kProcess, kSnapshot };
+
+bool AbslParseFlag(absl::string_view text, Durability* durability, std::string* error);
+std::string AbslUnparseFlag(Durability durability);
+
+// The one way in which tables change, whether serving or recovering. Thread-safe.
+//
+// A group of writes is ordered (checked against the ledger, reserved, logged), synced once, and
+// then applied. The next group can be ordered and synced while this one is applied.
+class Writer {
+ public:
+  Writer(Catalog& catalog, Ledger& ledger)
+      : catalog_(catalog), ledger_(ledger), lanes_(catalog.shards()) {}
+
+  // Ends recovery, during which writes are neither logged nor checked against the ledger.
+  void Start(Log& log, Durability durability);
+
+  // Sets each mutation's status.
+  void Run(std::span<Mutation* const> mutations, std::span<absl::Status> statuses);
+  absl::Status Run(Mutation& mutation);
+
+  // Runs `work` between two writes, when all that has been logged has been applied.
+  absl::Status Pause(absl::FunctionRef<absl::Status()> work);
+  // Within Pause: `snapshot`, or nobody if it is null, is to hear of each write before it is
+  // applied.
+  void Watch(SnapshotWriter* snapshot) { snapshot_ = snapshot; }
+
+  // What replaying every write so far would cost, in bytes of log. A small write counts for more.
+  int64_t cost() const { return cost_; }
+
+ private:
+  struct Write {
+    Mutation* mutation;
+    absl::Status* status;
+    Record record;
+    std::shared_ptr<const Lanes> lanes;
+    const v1::WriteId* repeated = nullptr;  // The id under which it has been applied before.
+  };
+
+  void RunGroup(std::span<Write> group);
+  absl::Status Order(Write& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(ordering_);
+  absl::Status Apply(const Write& write) ABSL_EXCLUSIVE_LOCKS_REQUIRED(applying_);
+
+  Catalog& catalog_;
+  Ledger& ledger_;
+  LanePool lanes_;
+  Log* log_ = nullptr;
+  Durability durability_ = Durability::kSnapshot;
+  std::atomic<int64_t> cost_ = 0;
+
+  absl::Mutex ordering_;
+  absl::Mutex applying_ ABSL_ACQUIRED_AFTER(ordering_);
+  SnapshotWriter* snapshot_ = nullptr;  // Guarded by applying_.
+  absl::Status broken_ ABSL_GUARDED_BY(applying_);
+};
+
+}  // namespace embedserve::server

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "embedserve/v1/service.pb.h"
+#include "server/tables/mutation.h"
+
+namespace embedserve::server {
+
+// Fills a table that nobody else can see yet.
+class Import {
+ public:
+  // Takes the stream's next message.
+  absl::Status Add(const v1::ImportTableRequest& request, const Catalog& catalog);
+
+  const TableHandle& table() const { return table_; }
+
+  // Whether the table may take the place of what the catalog now has under its name.
+  absl::Status CheckPlace(const Catalog& catalog) const;
+
+ private:
+  absl::Status Begin(const v1::ImportTableRequest& request, const Catalog& catalog);
+
+  v1::Table definition_;
+  bool replace_ = false;
+  Lanes lanes_;
+  TableHandle table_;
+  int64_t filled_ = 0;
+};
+
+// Puts a whole table into the catalog, in place of any of its name.
+class AdoptTable final : public Mutation {
+ public:
+  // `record` is what the log gets. `import` is null in a replay. Both must outlive this.
+  AdoptTable(TableHandle table, const google::protobuf::Message& record, const Import* import)
+      : table_(std::move(table)), import_(import) {
+    ComesFrom(record);
+  }
+
+  int64_t bytes() const override { return 0; }
+  bool alone() const override { return true; }
+  absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
+  absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
+
+ private:
+  TableHandle table_;
+  const Import* import_;
+  TableHandle replaced_;  // Kept, so that its memory is freed after readers are let back in.
+};
+
+}  // namespace embedserve::server

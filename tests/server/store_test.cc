@@ -1,0 +1,225 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "server/storage/framing.h"
+#include "tests/server/stored_tables.h"
+
+namespace embedserve::server {
+namespace {
+
+using ::testing::HasSubstr;
+using Crash = MemoryFileSystem::Crash;
+
+#define ASSERT_OK(status) ASSERT_EQ(status, absl::OkStatus())
+
+class StoreTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    ASSERT_OK(Reopen());
+    ASSERT_OK(tables->Create("a"));
+    ASSERT_OK(tables->Create("b"));
+    ASSERT_OK(tables->Weigh(1));
+    ASSERT_OK(tables->Push(2));
+  }
+
+  absl::Status Reopen(Crash crash = Crash::kLosesNone, Durability durability = Durability::kFsync,
+                      const std::string& devices = "cpu") {
+    tables.reset();
+    files.Restart(crash, random_);
+    auto opened = StoredTables::Open(files, devices, durability);
+    if (opened.ok()) tables = *std::move(opened);
+    return opened.status();
+  }
+
+  void FailEach(const std::string& failing, const absl::Status& status) {
+    files.before = [=](const std::string& action, const Path& /*path*/) {
+      return action == failing ? status : absl::OkStatus();
+    };
+  }
+
+  MemoryFileSystem files;
+  std::unique_ptr<StoredTables> tables;
+
+ private:
+  std::mt19937 random_;
+};
+
+TEST_F(StoreTest, ASnapshotIsOneCutWhateverIsWrittenMeanwhile) {
+  for (const char* devices : {"cpu,cpu", "cpu", "cpu,cpu,cpu"}) {
+    ASSERT_OK(Reopen(Crash::kLosesAll, Durability::kFsync, devices));
+    const std::string cut = tables->State();
+    static int number = 100;
+    files.before = [&](const std::string& action, const Path& /*path*/) {
+      if (action == "behind") {
+        EXPECT_TRUE(tables->Push(++number).ok() && tables->Upsert(++number).ok() &&
+                    tables->Weigh(++number).ok());
+      }
+      return absl::OkStatus();
+    };
+    ASSERT_OK(tables->Snapshot("s"));
+    const std::string after = tables->State();
+    ASSERT_NE(after, cut);
+    ASSERT_OK(Reopen(Crash::kLosesAll));
+    EXPECT_EQ(tables->State(), after);
+    ASSERT_OK(tables->Restore("s"));
+    EXPECT_EQ(tables->State(), cut);
+  }
+}
+
+TEST_F(StoreTest, AFlippedBitAnywhereIsReportedOrHarmless) {
+  ASSERT_OK(tables->store().Checkpoint());
+  ASSERT_OK(tables->Step(3));
+  ASSERT_OK(tables->ImportB());
+  ASSERT_OK(tables->Push(4));
+  const std::string state = tables->State();
+  size_t harmless = 0;
+  for (const Path& path : files.Paths()) {
+    const std::string good = files.Contents(path);
+    for (size_t at = 0; at < good.size(); ++at) {
+      files.Contents(path)[at] ^= 1 << at % 7;
+      if (const absl::Status status = Reopen(); status.ok()) {
+        ASSERT_EQ(tables->State(), state) << path << " " << at;
+        ++harmless;
+      } else {
+        ASSERT_THAT(status.ToString(), HasSubstr(path.string() + " is damaged at offset "));
+      }
+      files.Contents(path) = good;
+    }
+  }
+  EXPECT_EQ(harmless, 48U);  // The note of the last sync.
+}
+
+TEST_F(StoreTest, AMissingFileStopsStartUp) {
+  ASSERT_OK(tables->store().Checkpoint());
+  ASSERT_OK(tables->Push(3));
+  FailEach("behind", absl::InternalError("leaves the log in two segments"));
+  ASSERT_FALSE(tables->store().Checkpoint().ok());
+  ASSERT_OK(tables->Push(4));
+  ASSERT_OK(Reopen());
+  const std::vector<Path> paths = files.Paths();
+  ASSERT_EQ(paths.size(), 5U);
+  for (const Path& path : paths) {
+    if (path.filename() == "lock") continue;
+    ASSERT_OK(files.Rename(path, "/aside"));
+    EXPECT_THAT(Reopen().ToString(), HasSubstr(path.string()));
+    ASSERT_OK(files.Rename("/aside", path));
+  }
+  ASSERT_OK(Reopen());
+}
+
+TEST_F(StoreTest, AFileFromALaterVersionIsRefused) {
+  auto* header = reinterpret_cast<FileHeader*>(files.Contents("/data/root").data());
+  ++header->version;
+  header->checksum = Checksum(BytesOf(*header).first(offsetof(FileHeader, checksum)));
+  EXPECT_THAT(Reopen().ToString(), HasSubstr("needs a newer embedserve"));
+}
+
+TEST_F(StoreTest, AFullDiskRefusesWritesAndKeepsTheOldSnapshot) {
+  ASSERT_OK(tables->Snapshot("s"));
+  const std::string saved = tables->State();
+  ASSERT_OK(tables->Push(3));
+  const std::string state = tables->State();
+  for (const char* action : {"write", "behind"}) {
+    FailEach(action, absl::ResourceExhaustedError("no space"));
+    EXPECT_TRUE(absl::IsResourceExhausted(tables->Snapshot("s")));
+  }
+  FailEach("write", absl::ResourceExhaustedError("no space"));
+  EXPECT_TRUE(absl::IsResourceExhausted(tables->Push(4)));
+  EXPECT_EQ(tables->State(), state);
+
+  files.before = nullptr;
+  ASSERT_OK(tables->Push(4));
+  const std::string later = tables->State();
+  EXPECT_NE(later, state);
+  ASSERT_OK(Reopen(Crash::kLosesAll));
+  EXPECT_EQ(tables->State(), later);
+  ASSERT_OK(tables->Restore("s"));
+  EXPECT_EQ(tables->State(), saved);
+}
+
+TEST_F(StoreTest, AFailedSyncStopsWritesUntilARestart) {
+  const std::string state = tables->State();
+  FailEach("sync", absl::InternalError("bad disk"));
+  EXPECT_THAT(tables->Push(3).ToString(), HasSubstr("bad disk"));
+  files.before = nullptr;
+  EXPECT_THAT(tables->Push(3).ToString(), HasSubstr("until the server is restarted"));
+  EXPECT_FALSE(tables->store().Checkpoint().ok());
+  EXPECT_EQ(tables->State(), state);
+  ASSERT_OK(Reopen(Crash::kLosesAll));
+  ASSERT_OK(tables->Push(3));
+}
+
+TEST_F(StoreTest, ADamagedSnapshotRestoresNothing) {
+  ASSERT_OK(tables->Snapshot("s"));
+  ASSERT_OK(tables->Push(3));
+  const std::string state = tables->State();
+  files.Contents("/data/snapshots/s.snapshot")[40] ^= 1;
+  EXPECT_THAT(tables->Restore("s").ToString(), HasSubstr("s.snapshot is damaged at offset 32"));
+  EXPECT_EQ(tables->State(), state);
+  ASSERT_OK(tables->Push(4));
+}
+
+TEST_F(StoreTest, ProcessDurabilitySurvivesAKillButNotAPowerCut) {
+  const std::string before = tables->State();
+  for (const Crash crash : {Crash::kLosesAll, Crash::kLosesNone}) {
+    ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kProcess));
+    ASSERT_OK(tables->Push(3));
+    const std::string after = tables->State();
+    ASSERT_OK(Reopen(crash));
+    EXPECT_EQ(tables->State(), crash == Crash::kLosesNone ? after : before);
+  }
+}
+
+TEST_F(StoreTest, SnapshotDurabilityKeepsWhatACheckpointOrACleanStopSaved) {
+  const std::string before = tables->State();
+  ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kSnapshot));
+  ASSERT_OK(tables->Push(3));
+  ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kSnapshot));
+  EXPECT_EQ(tables->State(), before);
+  ASSERT_OK(tables->Push(3));
+  const std::string after = tables->State();
+  EXPECT_FALSE(tables->store().CheckpointIsDue(absl::Now()));
+  EXPECT_TRUE(tables->store().CheckpointIsDue(absl::Now() + absl::Hours(1)));
+  ASSERT_OK(tables->store().Close());
+  ASSERT_OK(Reopen(Crash::kLosesAll));
+  EXPECT_EQ(tables->State(), after);
+}
+
+TEST_F(StoreTest, CheckpointsLeaveOnlyWhatIsNeededAndEveryNamedSnapshot) {
+  ASSERT_OK(tables->Snapshot("s"));
+  ASSERT_OK(tables->ImportB());
+  for (int i = 0; i < 3; ++i) ASSERT_OK(tables->store().Checkpoint());
+  EXPECT_EQ(files.List("/data/log")->size(), 1U);
+  EXPECT_EQ(files.List("/data/checkpoints")->size(), 1U);
+  EXPECT_THAT(*files.List("/data/snapshots"), ::testing::ElementsAre("s.snapshot"));
+}
+
+v1::WriteId Id(uint64_t client, uint64_t sequence, bool first_attempt = false) {
+  v1::WriteId id;
+  id.set_client(client);
+  id.set_sequence(sequence);
+  id.set_first_attempt(first_attempt);
+  return id;
+}
+
+TEST(LedgerTest, WhatItCannotJudgeItRefuses) {
+  Ledger first(/*max_writes=*/2, /*max_floors=*/1);
+  for (const int sequence : {5, 6, 8}) first.Note(Id(1, sequence), sequence);
+  Ledger ledger(2, 1);
+  ASSERT_OK(ledger.Load(first.Save()));
+  EXPECT_EQ(*ledger.Recall(Id(1, 6)), 6);
+  EXPECT_EQ(*ledger.Recall(Id(1, 7)), std::nullopt);
+  EXPECT_EQ(*ledger.Recall(Id(2, 1)), std::nullopt);
+  EXPECT_TRUE(absl::IsOutOfRange(ledger.Recall(Id(1, 5, true)).status()));
+
+  for (const int sequence : {1, 2, 3}) ledger.Note(Id(2, sequence), 0);
+  ASSERT_OK(first.Load(ledger.Save()));
+  EXPECT_TRUE(absl::IsOutOfRange(first.Recall(Id(1, 8)).status()));
+  EXPECT_EQ(*first.Recall(Id(3, 1, true)), std::nullopt);
+  EXPECT_EQ(first.Save().clients_size() + first.Save().floors_size(), 3);
+}
+
+}  // namespace
+}  // namespace embedserve::server

@@ -1,0 +1,140 @@
+#include "tests/server/stored_tables.h"
+
+#include <google/protobuf/text_format.h>
+#include <spdlog/spdlog.h>
+
+#include <stdexcept>
+
+#include "absl/strings/substitute.h"
+#include "proto/status.h"
+#include "server/tables/lifecycle.h"
+#include "server/tables/push.h"
+#include "server/tables/reweigh.h"
+#include "server/tables/upsert.h"
+
+namespace embedserve::server {
+namespace {
+
+// In `text`, $0 is the number, and $1 and $2 are ids that follow from it.
+template <class Request>
+std::shared_ptr<Request> Make(const std::string& text, int number = 0) {
+  auto request = std::make_shared<Request>();
+  const std::string filled = absl::Substitute(text, number, number % 7, number * 3 % 5);
+  if (!google::protobuf::TextFormat::ParseFromString(filled, request.get())) {
+    throw std::invalid_argument(filled);
+  }
+  if constexpr (requires { request->write_id(); }) {
+    request->mutable_write_id()->set_sequence(number);
+  }
+  return request;
+}
+
+std::shared_ptr<v1::PushRequest> MakePush(int number) {
+  return Make<v1::PushRequest>(
+      R"(batch { features {table: "a"} features {table: "b"} ids {ints: [$1, $2, $2, 6]} }
+         gradients { floats: [0.1, $0, 0.3, -1, $1, 0.7, 2, $2] })",
+      number);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<StoredTables>> StoredTables::Open(MemoryFileSystem& files,
+                                                                 const std::string& devices,
+                                                                 Durability durability) {
+  spdlog::set_level(spdlog::level::off);
+  ASSIGN_OR_RETURN(Shards shards, Shards::Open(devices, 1));
+  std::unique_ptr<StoredTables> tables(new StoredTables(std::move(shards)));
+  ASSIGN_OR_RETURN(tables->store_, Store::Open({&files, "/data", durability}, tables->catalog_));
+  return tables;
+}
+
+absl::Status StoredTables::Create(const std::string& table) {
+  const std::string options = table == "a" ? "dtype: DTYPE_FLOAT16 partitions: 3 optimizer {adam {}}"
+                                           : "max_norm: 1 optimizer {rowwise_adagrad {}}";
+  const auto request = Make<v1::CreateTableRequest>(
+      absl::StrCat("table { rows: 7 dim: 2 name: '", table, "' ", options, "}"));
+  return Run(CreateTable::Prepare(*request, catalog_));
+}
+
+absl::Status StoredTables::Push(int number) {
+  ASSIGN_OR_RETURN(auto gradients, Gradients::Parse(MakePush(number), catalog_));
+  return Run(Push::Prepare(std::move(gradients), catalog_));
+}
+
+absl::Status StoredTables::Step(int number) {
+  std::vector<Share> shares(2);
+  for (int rank = 0; rank < 2; ++rank) {
+    for (int piece = 0; piece <= rank; ++piece) {
+      ASSIGN_OR_RETURN(shares[rank].pieces.emplace_back(),
+                       Gradients::Parse(MakePush(number + rank + piece), catalog_));
+    }
+    const auto commit = Make<v1::CommitStepRequest>("scale: 0.5 learning_rate: 0.25", number);
+    commit->mutable_write_id()->set_client(rank);
+    shares[rank].commit = commit;
+  }
+  return Run(Push::Prepare(std::move(shares), catalog_));
+}
+
+absl::Status StoredTables::Upsert(int number) {
+  const auto request =
+      Make<v1::UpsertRequest>("table: 'a' ids {ints: [$1, $2]} rows {floats: [$0, 1, 2, 1e9]}", number);
+  return Run(Upsert::Prepare(*request, catalog_));
+}
+
+absl::Status StoredTables::Weigh(int number) {
+  const auto request = Make<v1::SetSamplingWeightsRequest>(
+      "table: 'a' ids {ints: [$1, $2]} weights {floats: [$0, 0.5]}", number);
+  return Run(Reweigh::Prepare(*request, catalog_));
+}
+
+absl::Status StoredTables::Drop(const std::string& table, int number) {
+  const auto request = Make<v1::DropTableRequest>(absl::StrCat("table: '", table, "'"), number);
+  return Run(DropTable::Prepare(*request, catalog_));
+}
+
+absl::Status StoredTables::ImportB() {
+  const auto request = Make<v1::ImportTableRequest>(
+      R"(table {name: "b" rows: 7 dim: 2} replace: true commit: true
+         rows {floats: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14]})");
+  Import import;
+  RETURN_IF_ERROR(import.Add(*request, catalog_));
+  return store_->Adopt(import);
+}
+
+absl::Status StoredTables::Snapshot(const std::string& name) {
+  v1::CreateSnapshotRequest request;
+  request.set_name(name);
+  request.set_overwrite(true);
+  return store_->CreateSnapshot(request).status();
+}
+
+absl::Status StoredTables::Restore(const std::string& name) {
+  v1::RestoreSnapshotRequest request;
+  request.set_name(name);
+  return store_->Restore(request).status();
+}
+
+std::string StoredTables::State() const {
+  std::string state;
+  for (const TableHandle& table : catalog_.List()) {
+    const Table::Progress& progress = table->progress;
+    absl::StrAppend(&state, table->definition().SerializeAsString(), progress.step, " ",
+                    progress.saturated, " ", progress.written);
+    if (progress.weights) {
+      const kernels::WeightTree& tree = progress.weights->tree;
+      state.append(reinterpret_cast<const char*>(tree.weights), tree.size() * sizeof(float));
+      absl::StrAppend(&state, tree.Total());
+    }
+    for (const Plane plane : {Plane::kRows, Plane::kState}) {
+      const std::vector<Table::Store> stores = table->Stores(plane);
+      for (int id = 0; id < table->layout().rows() && !stores.empty(); ++id) {
+        const auto [slice, slot] = table->layout().PlaceOf(table->layout().PositionOf(id));
+        const kernels::TableView& view = stores[slice].view;
+        state.append(static_cast<const char*>(view.rows) + slot * RowBytes(view), RowBytes(view));
+      }
+    }
+  }
+  return state;
+}
+
+}  // namespace embedserve::server

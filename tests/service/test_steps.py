@@ -1,0 +1,138 @@
+"""Steps that are staged in pieces, by one rank or several."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from servers import Server
+from stock_client import Service, batch, feature, floats, refused
+
+SGD = {"sgd": {}, "learning_rate": 1}
+ADAGRAD = {"adagrad": {}, "learning_rate": 1}
+ZEROS = {"rows": 2, "dim": 1, "initializer": {"constant": {}}}
+
+
+@pytest.fixture
+def step():
+    return int(np.random.default_rng().integers(2**62))
+
+
+def stage(service, step, ids, gradients, table="t", **piece):
+    request = batch([feature(table)], ids)
+    service.call("Push", batch=request, gradients=floats(gradients), piece={"step_id": step} | piece)
+
+
+def join(service, step, rank, world_size, method="CommitStep", vote=None, **fields):
+    place = {"rank": rank, "world_size": world_size} | (vote or {})
+    return service.start(method, **{"step_id": step, "pieces": 1, "rank": place} | fields)
+
+
+def test_pieces_make_one_step_and_a_second_commit_adds_nothing(service, step):
+    service.create(**ZEROS, optimizer=ADAGRAD)
+    stage(service, step, [1], [4], index=1)
+    stage(service, step, [1], [3], index=0)
+    stage(service, step, [1], [3], index=0)  # A retry.
+    assert service.info().step == 0
+    for _ in range(2):
+        service.call("CommitStep", step_id=step, pieces=2, learning_rate=2)
+    assert (service.state()[1], service.scan()[1], service.info().step) == (49, -2, 1)
+
+
+def test_a_missing_piece_can_be_staged_after_all(cpu, step):
+    cpu.create(**ZEROS, optimizer=SGD)
+    stage(cpu, step, [1], [3])
+    with refused("piece 1", code="FAILED_PRECONDITION"):
+        cpu.call("CommitStep", step_id=step, pieces=2)
+    assert cpu.info().step == 0
+    stage(cpu, step, [1], [4], index=1)
+    cpu.call("CommitStep", step_id=step, pieces=2)
+    assert cpu.scan()[1] == -7
+
+
+def test_a_step_does_not_land_on_a_new_table_of_the_same_name(cpu, step):
+    cpu.create(**ZEROS, optimizer=SGD)
+    stage(cpu, step, [1], [3])
+    cpu.clear()
+    cpu.create(**ZEROS, optimizer=SGD)
+    with refused('"t"', "replaced", code="ABORTED"):
+        cpu.call("CommitStep", step_id=step, pieces=1)
+    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+
+
+def test_opposite_gradients_cancel_and_a_rank_with_no_ids_counts(service, step):
+    service.create(**ZEROS, optimizer=ADAGRAD)
+    stage(service, step, [0, 1], [5, 3], rank=0)
+    stage(service, step, [0], [-5], rank=1)
+    calls = [join(service, step, 2, 3, pieces=0), join(service, step, 1, 3), join(service, step, 0, 3)]
+    assert not any(call.result().skipped for call in calls)
+    assert (service.state().tolist(), service.info().step) == ([[0], [1]], 1)
+
+
+def test_each_rank_is_summed_first_and_scaled_by_its_own_frequency(service, step):
+    service.create("t", **ZEROS, optimizer=SGD)
+    service.create("f", **ZEROS, optimizer=SGD, scale_grad_by_freq=True)
+    # In one list the two 1s would each be lost beside 2^24.
+    for rank, gradients in enumerate([[2**24], [1, 1]]):
+        stage(service, step, [0] * len(gradients), gradients, rank=rank)
+        stage(service, step, [0] * len(gradients), [6] * len(gradients), "f", rank=rank, index=1)
+    fields = {"pieces": 2, "learning_rates": {"f": 2}, "scale": 0.25}
+    for call in [join(service, step, rank, 2, **fields) for rank in (0, 1)]:
+        call.result()
+    assert (service.scan("t")[0], service.scan("f")[0]) == (-(2**24 + 2) / 8, -3)
+
+
+@pytest.mark.parametrize(("norm_type", "norm"), [(None, 5), (1, 7), (np.inf, 4)])
+def test_the_norm_is_that_of_the_merged_gradient(service, step, norm_type, norm):
+    service.create(**ZEROS, optimizer=SGD)
+    stage(service, step, [0, 1, 1], [10, -4, -4], rank=0)
+    stage(service, step, [0], [-4], rank=1)
+    for call in [join(service, step, r, 2, "MeasureStep", norm_type=norm_type) for r in (0, 1)]:
+        assert call.result().norm == norm
+    for call in [join(service, step, rank, 2, scale=0.1) for rank in (0, 1)]:
+        call.result()
+    assert_allclose(service.scan().ravel(), [-0.3, 0.4], rtol=1e-6)
+
+
+def test_an_overflow_on_one_rank_skips_the_step_for_all(cpu, step):
+    cpu.create(**ZEROS, optimizer=SGD)
+    stage(cpu, step, [0], [1])
+    calls = [join(cpu, step, 0, 2), join(cpu, step, 1, 2, vote={"overflowed": True}, pieces=0)]
+    assert all(call.result().skipped for call in calls)
+    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+
+
+def test_a_missing_rank_is_named_and_finds_the_step_over(cpu, step):
+    cpu.create(**ZEROS, optimizer=SGD)
+    stage(cpu, step, [0], [1])
+    patient = join(cpu, step, 2, 3, pieces=0)
+    for call in (lambda: join(cpu, step, 0, 3, vote={"timeout_ms": 500}), lambda: patient):
+        with refused("rank 1 of 3", code="ABORTED"):
+            call().result()
+    with refused("rank 1 of 3", code="ABORTED"):
+        join(cpu, step, 1, 3, pieces=0).result()
+    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+
+
+def test_a_rank_that_fails_ends_the_wait_of_the_others(cpu, step):
+    calls = [
+        join(cpu, step, 0, 3, "MeasureStep", pieces=0),
+        join(cpu, step, 2, 3, vote={"failure": "bad id"}, pieces=0),
+    ]
+    for call in calls:
+        with refused("rank 2 failed", "bad id", code="ABORTED"):
+            call.result()
+
+
+@pytest.mark.parametrize(("rank", "world_size"), [(-1, 2), (2, 2), (0, 0), (0, 2**31 - 1)])
+def test_an_impossible_rank_is_refused(cpu, step, rank, world_size):
+    with refused(f"rank is {rank}"):
+        join(cpu, step, rank, world_size).result()
+
+
+def test_a_waiting_rank_does_not_hold_up_a_shutdown(tmp_path, step):
+    with Server(tmp_path, "--grace=1h") as server:
+        service = Service(server.address)
+        service.call("GetStatus")
+        waiting = join(service, step, 0, 2, pieces=0)
+        service.call("GetStatus")
+    with refused(code="UNAVAILABLE"):
+        waiting.result()
