@@ -7,11 +7,12 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-import kernels
 import torch
 import workloads
 from engine import Engine
 from timing import heading
+
+import kernels
 
 ROWS: dict[str, Callable[[str, Engine, workloads.Workload], None]] = {
     "Bag": functools.partial(kernels.bag, dtype="float32"),
@@ -32,7 +33,11 @@ def main() -> None:
 
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     heading("Kernel", "PyTorch")
-    inputs = {"dlrm": workloads.dlrm(), "uniform": workloads.uniform(), "ragged": workloads.ragged()}
+    inputs = {
+        "dlrm": workloads.dlrm(),
+        "uniform": workloads.uniform(),
+        "ragged": workloads.ragged(),
+    }
     with contextlib.closing(Engine(arguments.build.resolve(), arguments.devices)) as engine:
         for row, run in ROWS.items():
             for name, workload in inputs.items():

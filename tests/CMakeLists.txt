@@ -30,5 +30,6 @@ add_dependencies(embedserve_test_server embedserve)
 
 add_subdirectory(kernels)
 add_subdirectory(server)
+add_subdirectory(service)
 add_subdirectory(client)
 add_subdirectory(end_to_end)

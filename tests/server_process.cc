@@ -17,15 +17,16 @@ namespace embedserve::testing {
 ServerProcess::ServerProcess(std::vector<std::string> flags) {
   const std::string log = folder_.path() / "log";
   const std::string data_dir = folder_.path() / "data";
-  flags.insert(flags.begin(),
-               {EMBEDSERVE_SERVER, "--listen=127.0.0.1:0", "--data_dir=" + data_dir});
+  // setpriv sees to it that a test which is killed leaves no server behind.
+  flags.insert(flags.begin(), {"setpriv", "--pdeathsig=KILL", EMBEDSERVE_SERVER,
+                               "--listen=127.0.0.1:0", "--data_dir=" + data_dir});
   std::vector<char*> argv(flags.size() + 1);
   for (size_t i = 0; i < flags.size(); ++i) argv[i] = flags[i].data();
 
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  const int error = posix_spawn(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
+  const int error = posix_spawnp(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) throw std::runtime_error("cannot start " + flags[0]);
 

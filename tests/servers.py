@@ -23,7 +23,9 @@ class Server:
         command = [BUILD / "bin" / program, "--listen=127.0.0.1:0", f"--data_dir={self.data_dir}"]
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                [*prefix, *command, *flags], stderr=log, env=environment | (env or {})
+                ["setpriv", "--pdeathsig=KILL", *prefix, *command, *flags],
+                stderr=log,
+                env=environment | (env or {}),
             )
         while not (found := re.search(r"listening on (\S+)\n", self.log())):
             if self.process.poll() is not None:

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "proto/status.h"
+#include "server/storage/shutdown.h"
 
 namespace embedserve::server {
 namespace {
@@ -35,8 +36,6 @@ absl::Status MissingRanks(const std::map<int, Staging::Vote>& votes) {
       missing.size() + votes.size() < static_cast<size_t>(world_size) ? " and more" : "", " of ",
       world_size, " did not join the step in time; nothing was applied"));
 }
-
-absl::Status ShuttingDown() { return absl::UnavailableError("the server is shutting down"); }
 
 }  // namespace
 

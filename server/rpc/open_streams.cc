@@ -2,11 +2,13 @@
 
 #include <utility>
 
+#include "server/storage/shutdown.h"
+
 namespace embedserve::server {
 namespace {
 
 void EndIfIdle(Call& call) {
-  if (call.idle.exchange(false)) call.Finish(absl::UnavailableError("the server is shutting down"));
+  if (call.idle.exchange(false)) call.Finish(ShuttingDown());
 }
 
 }  // namespace

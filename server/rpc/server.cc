@@ -5,6 +5,7 @@
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/impl/service_type.h>
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <thread>
@@ -16,6 +17,7 @@
 #include "proto/status.h"
 #include "server/rpc/access.h"
 #include "server/rpc/methods.h"
+#include "server/storage/shutdown.h"
 
 namespace embedserve::server {
 namespace {
@@ -53,6 +55,7 @@ class GrpcServer final : public Server {
 
   absl::Status Start(int threads) {
     (void)grpc::health::v1::HealthCheckRequest::descriptor();  // Links it in, for reflection.
+    grpc_init();  // Never undone: gRPC's own clean-up can take ten seconds.
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
@@ -83,12 +86,14 @@ class GrpcServer final : public Server {
   ~GrpcServer() override {
     if (server_ != nullptr) {
       server_->GetHealthCheckService()->Shutdown();
+      draining_ = true;
       streams_.Drain();
-      server_->Shutdown(absl::ToChronoTime(absl::Now() + options_.grace));
+      AwaitCalls(std::ssize(threads_) * std::ssize(methods_), options_.grace);
+      // By itself this would wait for idle clients to hang up, which they need never do.
+      server_->Shutdown(absl::ToChronoTime(absl::Now() + absl::Milliseconds(50)));
     }
-    // Nothing may be started on a queue that is shut down, so every call has to be over first.
-    mutex_.LockWhen(absl::Condition(+[](int* calls) { return *calls == 0; }, &calls_));
-    mutex_.Unlock();
+    AwaitCalls(0,
+               absl::InfiniteDuration());  // None may start anything on a queue that is shut down.
     queue_->Shutdown();
     Poll();
   }
@@ -107,6 +112,12 @@ class GrpcServer final : public Server {
     calls_ += change;
   }
 
+  void AwaitCalls(int64_t most, absl::Duration timeout) {
+    const auto few_enough = [&] { return calls_ <= most; };
+    const absl::MutexLock lock(&mutex_);
+    mutex_.AwaitWithTimeout(absl::Condition(&few_enough), timeout);
+  }
+
   void AcceptNext(int method) {
     CountCalls(1);
     const CallHandle handle(new Call, [this](Call* call) {
@@ -119,7 +130,9 @@ class GrpcServer final : public Server {
     handle->Accept(request, [this, method, &call = *handle](bool arrived) {
       if (!arrived) return;
       AcceptNext(method);
-      if (Admits(call.context())) {
+      if (draining_) {
+        call.Finish(ShuttingDown());
+      } else if (Admits(call.context())) {
         methods_[method](call.shared_from_this());
       } else {
         call.Finish(absl::UnauthenticatedError(
@@ -139,7 +152,8 @@ class GrpcServer final : public Server {
   OpenStreams streams_;
   std::vector<Method> methods_;
   absl::Mutex mutex_;
-  int calls_ = 0;  // Guarded by mutex_.
+  int calls_ = 0;  // Guarded by mutex_. Includes those that wait for a client.
+  std::atomic<bool> draining_ = false;
   RawService service_;
   int port_ = 0;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;

@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
+#include "server/storage/shutdown.h"
 #include "server/storage/store.h"
 #include "server/tables/definition.h"
 
@@ -43,9 +44,7 @@ absl::Status Store::WriteCheckpoint(uint64_t checkpoint,
 absl::Status Store::Sweep(SnapshotWriter& snapshot) const {
   ASSIGN_OR_RETURN(const Lanes lanes, Lanes::Open(catalog_.shards()));
   return snapshot.Sweep(lanes, [this] {
-    return absl::ToUnixMicros(absl::Now()) < deadline_
-               ? absl::OkStatus()
-               : absl::UnavailableError("the server is shutting down");
+    return absl::ToUnixMicros(absl::Now()) < deadline_ ? absl::OkStatus() : ShuttingDown();
   });
 }
 

@@ -16,22 +16,14 @@ using Action = std::function<absl::Status(StoredTables&)>;
 // Each can be repeated straight away. A null one is a checkpoint, with the next two inside it.
 const std::vector<Action>& Script() {
   static const std::vector<Action> script = {
-      [](auto& t) { return t.Create("a"); },
-      [](auto& t) { return t.Create("b"); },
-      [](auto& t) { return t.Push(1); },
-      [](auto& t) { return t.Upsert(2); },
-      [](auto& t) { return t.Weigh(3); },
-      nullptr,
-      [](auto& t) { return t.Push(4); },
-      [](auto& t) { return t.Weigh(5); },
-      [](auto& t) { return t.Snapshot("s"); },
-      [](auto& t) { return t.Step(6); },
-      [](auto& t) { return t.ImportB(); },
-      [](auto& t) { return t.Push(7); },
-      [](auto& t) { return t.Snapshot("s"); },
-      [](auto& t) { return t.Drop("b", 8); },
-      [](auto& t) { return t.Upsert(9); },
-      [](auto& t) { return t.Restore("s"); },
+      [](auto& t) { return t.Create("a"); },   [](auto& t) { return t.Create("b"); },
+      [](auto& t) { return t.Push(1); },       [](auto& t) { return t.Upsert(2); },
+      [](auto& t) { return t.Weigh(3); },      nullptr,
+      [](auto& t) { return t.Push(4); },       [](auto& t) { return t.Weigh(5); },
+      [](auto& t) { return t.Snapshot("s"); }, [](auto& t) { return t.Step(6); },
+      [](auto& t) { return t.ImportB(); },     [](auto& t) { return t.Push(7); },
+      [](auto& t) { return t.Snapshot("s"); }, [](auto& t) { return t.Drop("b", 8); },
+      [](auto& t) { return t.Upsert(9); },     [](auto& t) { return t.Restore("s"); },
       [](auto& t) { return t.Push(10); },
   };
   return script;

@@ -49,8 +49,9 @@ absl::StatusOr<std::unique_ptr<StoredTables>> StoredTables::Open(MemoryFileSyste
 }
 
 absl::Status StoredTables::Create(const std::string& table) {
-  const std::string options = table == "a" ? "dtype: DTYPE_FLOAT16 partitions: 3 optimizer {adam {}}"
-                                           : "max_norm: 1 optimizer {rowwise_adagrad {}}";
+  const std::string options = table == "a"
+                                  ? "dtype: DTYPE_FLOAT16 partitions: 3 optimizer {adam {}}"
+                                  : "max_norm: 1 optimizer {rowwise_adagrad {}}";
   const auto request = Make<v1::CreateTableRequest>(
       absl::StrCat("table { rows: 7 dim: 2 name: '", table, "' ", options, "}"));
   return Run(CreateTable::Prepare(*request, catalog_));
@@ -76,8 +77,8 @@ absl::Status StoredTables::Step(int number) {
 }
 
 absl::Status StoredTables::Upsert(int number) {
-  const auto request =
-      Make<v1::UpsertRequest>("table: 'a' ids {ints: [$1, $2]} rows {floats: [$0, 1, 2, 1e9]}", number);
+  const auto request = Make<v1::UpsertRequest>(
+      "table: 'a' ids {ints: [$1, $2]} rows {floats: [$0, 1, 2, 1e9]}", number);
   return Run(Upsert::Prepare(*request, catalog_));
 }
 

@@ -30,7 +30,8 @@ def assert_shares(ids, shares):
 
 
 @pytest.mark.parametrize(
-    "weights", [[0.1, 0.8, 0.1], [0, 1], [0.5, 0, 0.5, 0], [3e38, 3e38], [1e-45, 3e-45], [1, 1e3, 9]]
+    "weights",
+    [[0.1, 0.8, 0.1], [0, 1], [0.5, 0, 0.5, 0], [3e38, 3e38], [1e-45, 3e-45], [1, 1e3, 9]],
 )
 def test_draws_follow_the_weights(service, source, weights):
     ids, log_probs = service.sample(5000, seed=1, **source(service, weights))
@@ -59,7 +60,9 @@ def test_distinct_draws_reach_the_tiniest_weights(service, source, weights):
 def test_inclusion_frequencies_without_replacement(fast_service):
     trials = 20_000
     weights = floats(np.tile(np.float32([1, 2, 7]), (trials, 1)))
-    assert_shares(fast_service.sample(2, weights=weights, distinct=True)[0], [0.3583, 0.6889, 0.9528])
+    assert_shares(
+        fast_service.sample(2, weights=weights, distinct=True)[0], [0.3583, 0.6889, 0.9528]
+    )
     # The heavy weight makes every later draw take the masked path.
     weighted(fast_service, [1, 2, 7, 1e9])
     requests = [{"table": "t", "count": 3, "distinct": True, "seed": s} for s in range(trials)]

@@ -26,7 +26,9 @@ def start_training(service):
 
 def everything(service):
     draws = service.sample(20, table="t", seed=1)
-    return [part.tobytes() for part in (service.scan(), service.state(), *draws)], service.info().step
+    return [
+        part.tobytes() for part in (service.scan(), service.state(), *draws)
+    ], service.info().step
 
 
 def test_training_goes_on_from_a_snapshot_on_other_shards_and_devices(service, tmp_path):
@@ -158,7 +160,9 @@ def send_import(service, *chunks, commit=True, **first):
 
 
 def test_an_import_makes_a_table_or_fills_a_fresh_one(service):
-    assert not send_import(service, [1, 2], np.float64([3, 4, 5, 6])).definition.HasField("optimizer")
+    assert not send_import(service, [1, 2], np.float64([3, 4, 5, 6])).definition.HasField(
+        "optimizer"
+    )
     assert service.scan().tolist() == [[1, 2], [3, 4], [5, 6]]
     service.clear()
     service.create(rows=3, dim=2, padding_idx=0, optimizer=SGD)

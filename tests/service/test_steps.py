@@ -18,7 +18,9 @@ def step():
 
 def stage(service, step, ids, gradients, table="t", **piece):
     request = batch([feature(table)], ids)
-    service.call("Push", batch=request, gradients=floats(gradients), piece={"step_id": step} | piece)
+    service.call(
+        "Push", batch=request, gradients=floats(gradients), piece={"step_id": step} | piece
+    )
 
 
 def join(service, step, rank, world_size, method="CommitStep", vote=None, **fields):
@@ -62,7 +64,11 @@ def test_opposite_gradients_cancel_and_a_rank_with_no_ids_counts(service, step):
     service.create(**ZEROS, optimizer=ADAGRAD)
     stage(service, step, [0, 1], [5, 3], rank=0)
     stage(service, step, [0], [-5], rank=1)
-    calls = [join(service, step, 2, 3, pieces=0), join(service, step, 1, 3), join(service, step, 0, 3)]
+    calls = [
+        join(service, step, 2, 3, pieces=0),
+        join(service, step, 1, 3),
+        join(service, step, 0, 3),
+    ]
     assert not any(call.result().skipped for call in calls)
     assert (service.state().tolist(), service.info().step) == ([[0], [1]], 1)
 
