@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "proto/status.h"
+#include "server/tables/push.h"
 
 namespace embedserve::server {
 
