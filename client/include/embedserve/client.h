@@ -6,8 +6,10 @@
 //   if (rows.ok()) Use(rows->values.As<float>());
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
@@ -26,8 +28,10 @@ struct ClientState;
 
 // Thread-safe. Copies share their connections, which are opened when needed.
 //
-// No call reads its inputs after it has returned. A refused write changes nothing; one that ends
-// with UNAVAILABLE, DEADLINE_EXCEEDED or CANCELLED may have been applied, and is never sent twice.
+// No call reads its inputs after it has returned. Once the client has reached its server, a call
+// that loses the connection is sent again, and a write is still applied exactly once. A refused
+// write changes nothing; one that ends with UNAVAILABLE, DEADLINE_EXCEEDED or CANCELLED may have
+// been applied. After another client has restored a snapshot, the next write fails with ABORTED.
 // In a process forked from one that had made a client, every call fails with FAILED_PRECONDITION.
 class Client {
  public:
@@ -53,8 +57,13 @@ class Client {
   // One step, applied whole or not at all, even if it goes in pieces.
   absl::StatusOr<WriteResult> Push(const PushRequest& request,
                                    const CallOptions& options = {}) const;
-  absl::StatusOr<WriteResult> CommitStep(const CommitStepRequest& request,
-                                         const CallOptions& options = {}) const;
+
+  // One step of several pushes, or of several trainers. It returns when all ranks have called it.
+  // If one is missing or fails, all get ABORTED, which names it, and nothing is applied.
+  absl::StatusOr<StepResult> Step(const StepRequest& request, const CallOptions& options = {}) const;
+  // The norm of the step's gradient, for clipping. All ranks call it, at most once, before Step.
+  absl::StatusOr<MeasureResult> MeasureStep(const StepRequest& request,
+                                            const CallOptions& options = {}) const;
 
   absl::StatusOr<SampleResult> Sample(const SampleRequest& request,
                                       const CallOptions& options = {}) const;
@@ -73,6 +82,23 @@ class Client {
                                           const CallOptions& options = {}) const;
 
   absl::Status Scan(const ScanRequest& request, const CallOptions& options = {}) const;
+
+  // Sets all of a table's rows, making it if need be. It happens whole or not at all.
+  absl::StatusOr<v1::TableInfo> ImportTable(const ImportRequest& request,
+                                            const CallOptions& options = {}) const;
+
+  // Creating and restoring take as long as the disk does, so they have no timeout unless `options`
+  // gives one. None of the three that change anything is sent again.
+  absl::StatusOr<v1::Snapshot> CreateSnapshot(const std::string& name, bool overwrite = false,
+                                              const CallOptions& options = {}) const;
+  // If `id` is given, the snapshot must have it.
+  absl::StatusOr<v1::Snapshot> RestoreSnapshot(const std::string& name,
+                                               std::optional<uint64_t> id = {},
+                                               const CallOptions& options = {}) const;
+  absl::Status DeleteSnapshot(const std::string& name, const CallOptions& options = {}) const;
+  absl::StatusOr<std::vector<v1::Snapshot>> ListSnapshots(const CallOptions& options = {}) const;
+  // Lets this client's writes go on after a restore that it expected another client to make.
+  absl::Status AcceptRestore(const CallOptions& options = {}) const;
 
   // Starts any call above that takes a request, on another thread:
   //

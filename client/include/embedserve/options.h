@@ -17,6 +17,8 @@ struct ClientOptions {
   std::optional<std::string> tls_roots;
   // For calls that set none.
   absl::Duration timeout = absl::Minutes(5);
+  // How long a call keeps trying after it has lost the server, within its timeout.
+  absl::Duration retry_for = absl::Minutes(1);
   // A lookup or push that moves more than this travels in pieces of about this size,
   int64_t piece_bytes = int64_t{2} << 20;
   // this many at a time, each on a connection of its own.
@@ -26,7 +28,7 @@ struct ClientOptions {
 };
 
 struct CallOptions {
-  // For the whole call, or for each message of a scan.
+  // For the whole call, or for each message of a scan or an import.
   std::optional<absl::Duration> timeout;
   // Asked every 20 ms while the call waits, on the thread that runs it. True cancels the call.
   std::function<bool()> interrupted;

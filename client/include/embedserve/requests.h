@@ -3,11 +3,13 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "embedserve/array.h"
 #include "embedserve/v1/service.pb.h"
 
@@ -42,26 +44,59 @@ struct LookupResult {
   Array lengths;
 };
 
-// Names one piece of a step that the caller stages and commits.
-struct StepPiece {
-  uint64_t step_id = 0;
-  int32_t index = 0;
-};
-
 struct PushRequest {
   Batch batch;
   // One row for each row that Lookup returns for `batch`.
   ArrayView gradients;
   std::optional<double> learning_rate;
-  // Stages the push for CommitStep. It is then sent as one message.
-  std::optional<StepPiece> piece;
 };
 
-struct CommitStepRequest {
-  uint64_t step_id = 0;
-  // Zero drops the step.
-  int32_t pieces = 0;
+// This trainer's part in one optimizer step.
+struct StepRequest {
+  // They count as one push, joined in this order, and have no learning rates of their own.
+  std::vector<PushRequest> pushes;
+  // Chosen at random for each step, and the same on all its ranks. It may be left out by a rank
+  // that is alone and does not measure.
+  std::optional<uint64_t> step_id;
+  int rank = 0;
+  int world_size = 1;
+  // How long to wait for the other ranks, on top of the call's timeout.
+  absl::Duration rank_timeout = absl::Minutes(5);
+  // This rank's gradients are not finite, so all skip the step.
+  bool overflowed = false;
+  // Why this rank cannot take the step, so that the others need not wait for it.
+  std::string failure;
+
+  // For MeasureStep.
+  double norm_type = 2;
+
+  // For Step. Rank 0's rates and scale are used.
   std::optional<double> learning_rate;
+  std::map<std::string, double> learning_rates;  // By table, in place of `learning_rate`.
+  double scale = 1;                              // Multiplies the merged gradient.
+  std::optional<int> staged;                     // From MeasureStep, to save sending `pushes` again.
+};
+
+struct MeasureResult {
+  // Of the mean of the ranks' merged gradients. Infinite if a rank overflowed.
+  double norm = 0;
+  int staged = 0;
+};
+
+struct StepResult {
+  int64_t saturated = 0;
+  // A rank overflowed, so nothing was applied.
+  bool skipped = false;
+};
+
+struct ImportRequest {
+  // If the table exists it keeps its definition, of which only `rows` and `dim` must agree.
+  v1::Table table;
+  // Allows replacing a table that has been written to.
+  bool replace = false;
+  // Gives the next whole rows in order of id, a few MiB at a time, and an absent view at the end.
+  // The rows must stay as they are until it is called again. An error ends the import.
+  std::function<absl::StatusOr<ArrayView>()> next_rows;
 };
 
 struct UpsertRequest {
