@@ -1,6 +1,5 @@
 add_library(
   embedserve_client STATIC
-  batch_calls.cc
   buffers.cc
   client.cc
   client_state.cc
@@ -9,9 +8,12 @@ add_library(
   encoder.cc
   fork_guard.cc
   link.cc
+  lookup.cc
+  push.cc
   relocate.cc
   row_calls.cc
   split.cc
+  storage_calls.cc
   strided.cc
   task.cc
   transport.cc

@@ -36,7 +36,7 @@ absl::StatusOr<v1::TableInfo> Client::CreateTable(const v1::Table& table,
   v1::CreateTableRequest request;
   *request.mutable_table() = table;
   v1::CreateTableResponse reply;
-  RETURN_IF_ERROR(state_->Call({"CreateTable", Method::kWrites}, Encode(request), deadline, reply));
+  RETURN_IF_ERROR(state_->Call({"CreateTable"}, Encode(request), deadline, reply));
   state_->dims.Add(reply.table().definition());
   return reply.table();
 }
@@ -47,7 +47,7 @@ absl::StatusOr<v1::TableInfo> Client::GetTable(const std::string& table,
   v1::GetTableRequest request;
   request.set_table(table);
   v1::GetTableResponse reply;
-  RETURN_IF_ERROR(state_->Call({"GetTable", Method::kReads}, Encode(request), deadline, reply));
+  RETURN_IF_ERROR(state_->Call({"GetTable"}, Encode(request), deadline, reply));
   return reply.table();
 }
 
@@ -62,15 +62,15 @@ absl::Status Client::DropTable(const std::string& table, const CallOptions& opti
   v1::DropTableRequest request;
   request.set_table(table);
   v1::DropTableResponse reply;
-  return state_->Call({"DropTable", Method::kWrites}, Encode(request), deadline, reply);
+  return state_->Write(deadline, [&](const v1::WriteId& id) {
+    *request.mutable_write_id() = id;
+    return state_->Call({"DropTable", Method::kAttempt}, Encode(request), deadline, reply);
+  });
 }
 
 absl::StatusOr<v1::GetStatusResponse> Client::GetStatus(const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
-  v1::GetStatusResponse reply;
-  RETURN_IF_ERROR(
-      state_->Call({"GetStatus", Method::kReads}, Encode(v1::GetStatusRequest()), deadline, reply));
-  return reply;
+  return state_->GetStatus(deadline);
 }
 
 absl::Status Client::CheckHealth(const CallOptions& options) const {
@@ -78,8 +78,8 @@ absl::Status Client::CheckHealth(const CallOptions& options) const {
   // On the wire, the request is one string (the service, or none) and the reply one enum.
   constexpr int kServing = 1;
   google::protobuf::Int32Value reply;
-  RETURN_IF_ERROR(
-      state_->Call(kHealthCheck, Encode(google::protobuf::StringValue()), deadline, reply));
+  RETURN_IF_ERROR(state_->Call({"/grpc.health.v1.Health/Check", Method::kOnce},
+                               Encode(google::protobuf::StringValue()), deadline, reply));
   if (reply.value() != kServing) return absl::UnavailableError("the server is not serving");
   return absl::OkStatus();
 }

@@ -1,9 +1,16 @@
 #include "client/client_state.h"
 
+#include <random>
+
 #include "client/fork_guard.h"
 #include "proto/status.h"
 
 namespace embedserve {
+
+uint64_t RandomId() {
+  std::random_device entropy;
+  return std::uniform_int_distribution<uint64_t>()(entropy);
+}
 
 std::vector<int> DimHints::Of(const std::vector<Feature>& features) {
   std::vector<int> dims;
@@ -49,10 +56,40 @@ absl::Status ClientState::Call(Method method, absl::StatusOr<Outgoing> request, 
   return Call(method, std::move(request), deadline, reply, decoder);
 }
 
+absl::Status ClientState::Write(Deadline& deadline,
+                                absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt) {
+  int64_t held = epoch;
+  if (held == kNoEpoch) {
+    ASSIGN_OR_RETURN(const v1::GetStatusResponse server, GetStatus(deadline));
+    held = static_cast<int64_t>(server.epoch());
+  }
+  v1::WriteId id;
+  id.set_client(client_id);
+  id.set_sequence(++writes);
+  id.set_epoch(held);
+  int attempts = 0;
+  const absl::Status status = transport.Retry(deadline, [&] {
+    id.set_first_attempt(++attempts == 1);
+    return attempt(id);
+  });
+  // The caller now hears of any restore, so its later writes are deliberate.
+  if (absl::IsAborted(status)) epoch.compare_exchange_strong(held, kNoEpoch);
+  if (attempts == 1 || !absl::IsResourceExhausted(status)) return status;
+  return Prefixed(absl::UnavailableError(status.message()),
+                  "the write may have been applied before its connection was lost; then ");
+}
+
+absl::StatusOr<v1::GetStatusResponse> ClientState::GetStatus(Deadline& deadline) {
+  v1::GetStatusResponse reply;
+  RETURN_IF_ERROR(Call({"GetStatus"}, Encode(v1::GetStatusRequest()), deadline, reply));
+  int64_t none = kNoEpoch;
+  epoch.compare_exchange_strong(none, static_cast<int64_t>(reply.epoch()));
+  return reply;
+}
+
 absl::StatusOr<v1::ListTablesResponse> ClientState::ListTables(Deadline& deadline) {
   v1::ListTablesResponse reply;
-  RETURN_IF_ERROR(
-      Call({"ListTables", Method::kReads}, Encode(v1::ListTablesRequest()), deadline, reply));
+  RETURN_IF_ERROR(Call({"ListTables"}, Encode(v1::ListTablesRequest()), deadline, reply));
   dims.Replace(reply.tables());
   return reply;
 }

@@ -1,6 +1,8 @@
 // What the copies of a Client share.
 #pragma once
 
+#include <atomic>
+#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -29,6 +31,8 @@ class DimHints {
   absl::flat_hash_map<std::string, int> dims_ ABSL_GUARDED_BY(mutex_);
 };
 
+uint64_t RandomId();
+
 struct ClientState {
   ClientState(std::string address, ClientOptions settings)
       : options(std::move(settings)), transport(std::move(address), options) {}
@@ -42,6 +46,12 @@ struct ClientState {
   absl::Status Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
                     google::protobuf::Message& reply);
 
+  // Has `attempt` send a write under a new id, and again under that id if the connection is lost.
+  absl::Status Write(Deadline& deadline,
+                     absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt);
+
+  // Takes the server's epoch too, if none is held.
+  absl::StatusOr<v1::GetStatusResponse> GetStatus(Deadline& deadline);
   // Renews `dims` too.
   absl::StatusOr<v1::ListTablesResponse> ListTables(Deadline& deadline);
 
@@ -49,6 +59,11 @@ struct ClientState {
   Transport transport;
   Workers workers;
   DimHints dims;
+
+  static constexpr int64_t kNoEpoch = -1;
+  std::atomic<int64_t> epoch = kNoEpoch;
+  const uint64_t client_id = RandomId();
+  std::atomic<uint64_t> writes = 0;
 };
 
 }  // namespace embedserve

@@ -141,9 +141,9 @@ class Encoder {
 };
 
 template <class Request>
-absl::StatusOr<Outgoing> EncodeEach(int field, const std::vector<Request>& requests) {
+absl::StatusOr<Outgoing> EncodeEach(int field, const std::vector<Request>& requests,
+                                    WireMessage message = {}) {
   Encoder encoder;
-  WireMessage message;
   for (const Request& request : requests) message.AddMessage(field, encoder.Write(request));
   return encoder.Finish(std::move(message));
 }
@@ -160,13 +160,8 @@ absl::StatusOr<Outgoing> EncodeLookup(const LookupRequest& request, const Piece*
   return encoder.FinishExchange(v1::ExchangeRequest::kLookupFieldNumber, std::move(message));
 }
 
-absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* piece) {
-  v1::PushRequest header;
-  if (request.learning_rate) header.set_learning_rate(*request.learning_rate);
-  if (request.piece) {
-    header.mutable_piece()->set_step_id(request.piece->step_id);
-    header.mutable_piece()->set_index(request.piece->index);
-  }
+absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* piece,
+                                    const v1::PushRequest& header) {
   Encoder encoder;
   WireMessage message(header);
   message.AddMessage(v1::PushRequest::kBatchFieldNumber, encoder.Write(request.batch, piece));
@@ -175,15 +170,19 @@ absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* pie
   return encoder.FinishExchange(v1::ExchangeRequest::kPushFieldNumber, std::move(message));
 }
 
-absl::StatusOr<Outgoing> Encode(const UpsertRequest& request, std::optional<Range> chunk) {
+absl::StatusOr<Outgoing> Encode(const UpsertRequest& request, std::optional<Range> chunk,
+                                const v1::WriteId& id) {
   Encoder encoder;
-  return encoder.Finish(encoder.Write(request, chunk));
+  WireMessage message = encoder.Write(request, chunk);
+  message.AddMessage(v1::UpsertRequest::kWriteIdFieldNumber, WireMessage(id));
+  return encoder.Finish(std::move(message));
 }
 
 absl::StatusOr<Outgoing> Encode(const SetSamplingWeightsRequest& request,
-                                std::optional<Range> chunk) {
+                                std::optional<Range> chunk, const v1::WriteId& id) {
   using Wire = v1::SetSamplingWeightsRequest;
   Wire header;
+  *header.mutable_write_id() = id;
   header.set_table(request.table);
   Encoder encoder;
   WireMessage message(header);
@@ -201,8 +200,17 @@ absl::StatusOr<Outgoing> Encode(const std::vector<SampleRequest>& requests) {
   return EncodeEach(v1::BatchSampleRequest::kRequestsFieldNumber, requests);
 }
 
-absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests) {
-  return EncodeEach(v1::BatchUpsertRequest::kRequestsFieldNumber, requests);
+absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests, const v1::WriteId& id) {
+  v1::BatchUpsertRequest header;
+  *header.mutable_write_id() = id;
+  return EncodeEach(v1::BatchUpsertRequest::kRequestsFieldNumber, requests, WireMessage(header));
+}
+
+absl::StatusOr<Outgoing> EncodeImportRows(const ArrayView& rows) {
+  Encoder encoder;
+  WireMessage message;
+  encoder.Add(message, v1::ImportTableRequest::kRowsFieldNumber, "rows", rows);
+  return encoder.Finish(std::move(message));
 }
 
 Outgoing Encode(const google::protobuf::MessageLite& message) {

@@ -24,16 +24,20 @@ struct Outgoing {
 
 // Each takes the whole request, or only `piece` of it if that is not null.
 absl::StatusOr<Outgoing> EncodeLookup(const LookupRequest& request, const Piece* piece);
-absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* piece);
+// `header` has the push's other fields.
+absl::StatusOr<Outgoing> EncodePush(const PushRequest& request, const Piece* piece,
+                                    const v1::PushRequest& header);
 
 // Each takes the whole request, or only the ids in `chunk` and their values.
-absl::StatusOr<Outgoing> Encode(const UpsertRequest& request, std::optional<Range> chunk);
+absl::StatusOr<Outgoing> Encode(const UpsertRequest& request, std::optional<Range> chunk,
+                                const v1::WriteId& id);
 absl::StatusOr<Outgoing> Encode(const SetSamplingWeightsRequest& request,
-                                std::optional<Range> chunk);
+                                std::optional<Range> chunk, const v1::WriteId& id);
 
 absl::StatusOr<Outgoing> Encode(const SampleRequest& request);
 absl::StatusOr<Outgoing> Encode(const std::vector<SampleRequest>& requests);
-absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests);
+absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests, const v1::WriteId& id);
+absl::StatusOr<Outgoing> EncodeImportRows(const ArrayView& rows);
 Outgoing Encode(const google::protobuf::MessageLite& message);
 
 }  // namespace embedserve

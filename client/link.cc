@@ -57,7 +57,7 @@ class Link::Stream {
     Finish(none).IgnoreError();
   }
 
-  // The next Read completes it.
+  // The next Read or Await completes it.
   void Write(const grpc::ByteBuffer& request, grpc::WriteOptions options) {
     call_->Write(request, options, this);
     ++pending_;
@@ -84,11 +84,11 @@ class Link::Stream {
 
   bool cancelled() const { return !given_up_.ok(); }
 
- private:
-  void Await(Deadline& deadline) {
+  // Completes the pending operations, and returns whether the last of them succeeded.
+  bool Await(Deadline& deadline) {
+    bool ok = false;
     while (pending_ > 0) {
       void* tag = nullptr;
-      bool ok = false;
       const absl::Duration patience = cancelled() ? absl::Hours(1) : deadline.Patience();
       if (queue_.AsyncNext(&tag, &ok, FromNow(patience)) == grpc::CompletionQueue::GOT_EVENT) {
         --pending_;
@@ -96,8 +96,10 @@ class Link::Stream {
         context_.TryCancel();
       }
     }
+    return ok;
   }
 
+ private:
   grpc::CompletionQueue& queue_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
@@ -125,7 +127,6 @@ absl::Status Link::Exchange(const grpc::ByteBuffer& request, Deadline& deadline,
   grpc::ByteBuffer reply;
   exchange_->Write(request, {});
   const bool answered = exchange_->Read(reply, deadline);
-  last_used_ = last_exchange_ = SteadyNow();
   if (answered) {
     if (exchange_->cancelled()) exchange_.reset();
     return on_reply(reply);
@@ -142,20 +143,32 @@ absl::Status Link::Call(const std::string& method, const grpc::ByteBuffer& reque
   for (grpc::ByteBuffer reply; stream.Read(reply, deadline); reply.Clear()) {
     RETURN_IF_ERROR(on_reply(reply));
   }
-  last_used_ = SteadyNow();
   return stream.Finish(deadline);
 }
 
-void Link::PollUntil(const absl::Notification& event) {
-  void* tag = nullptr;
-  bool ok = false;
-  while (!event.HasBeenNotified()) queue_.AsyncNext(&tag, &ok, FromNow(absl::Milliseconds(1)));
+absl::Status Link::Upload(const std::string& method, NextRequest next, Deadline& deadline,
+                          OnReply on_reply) {
+  Stream stream(*this, method);
+  for (bool open = true; open;) {
+    ASSIGN_OR_RETURN(Outgoing request, next());
+    if (request.bytes == nullptr) break;
+    deadline.Restart();
+    stream.Write(*request.bytes, {});
+    open = stream.Await(deadline);
+    Release(request);
+    RETURN_IF_ERROR(deadline.Check());
+  }
+  if (grpc::ByteBuffer reply; stream.Read(reply, deadline)) RETURN_IF_ERROR(on_reply(reply));
+  return stream.Finish(deadline);
 }
 
-std::optional<absl::Duration> Link::IdleFor(bool exchange) const {
-  if (!last_used_) return std::nullopt;
-  // The channel reconnects by itself, so a later call says nothing about an open stream.
-  return SteadyNow() - (exchange && exchange_ != nullptr ? last_exchange_ : *last_used_);
+void Link::Release(Outgoing& request) {
+  request.bytes.reset();
+  void* tag = nullptr;
+  bool ok = false;
+  while (request.returned != nullptr && !request.returned->HasBeenNotified()) {
+    queue_.AsyncNext(&tag, &ok, FromNow(absl::Milliseconds(1)));
+  }
 }
 
 }  // namespace embedserve

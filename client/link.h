@@ -6,13 +6,12 @@
 #include <grpcpp/security/credentials.h>
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/synchronization/notification.h"
 #include "client/deadline.h"
+#include "client/encoder.h"
 
 namespace embedserve {
 
@@ -23,6 +22,7 @@ struct Endpoint {
 };
 
 using OnReply = absl::FunctionRef<absl::Status(grpc::ByteBuffer&)>;
+using NextRequest = absl::FunctionRef<absl::StatusOr<Outgoing>()>;  // With null bytes at the end.
 
 // Carries one call at a time, and does gRPC's work for it on the calling thread.
 class Link {
@@ -40,12 +40,12 @@ class Link {
   absl::Status Call(const std::string& method, const grpc::ByteBuffer& request, Deadline& deadline,
                     OnReply on_reply);
 
-  // Keeps gRPC working until `event`.
-  void PollUntil(const absl::Notification& event);
+  // A call of its own, with the requests that `next` gives until it gives none, and one reply.
+  absl::Status Upload(const std::string& method, NextRequest next, Deadline& deadline,
+                      OnReply on_reply);
 
-  // How long ago the Exchange stream, or else the connection, was last seen to work. Nothing if
-  // the link is new.
-  std::optional<absl::Duration> IdleFor(bool exchange) const;
+  // Drops `request`, and keeps gRPC working until it has let go of the caller's memory.
+  void Release(Outgoing& request);
 
  private:
   class Stream;
@@ -54,8 +54,6 @@ class Link {
   grpc::CompletionQueue queue_;
   grpc::GenericStub stub_;
   std::unique_ptr<Stream> exchange_;
-  std::optional<absl::Duration> last_used_;
-  absl::Duration last_exchange_;
 };
 
 }  // namespace embedserve

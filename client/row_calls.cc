@@ -60,8 +60,10 @@ absl::StatusOr<WriteResult> Client::Upsert(const UpsertRequest& request,
   WriteResult result;
   const auto send = [&](std::optional<Range> chunk) {
     v1::UpsertResponse reply;
-    absl::Status status =
-        state_->Call({"Upsert", Method::kWrites}, Encode(request, chunk), deadline, reply);
+    absl::Status status = state_->Write(deadline, [&](const v1::WriteId& id) {
+      return state_->Call({"Upsert", Method::kAttempt}, Encode(request, chunk, id), deadline,
+                          reply);
+    });
     result.saturated += reply.saturated();
     return status;
   };
@@ -73,8 +75,9 @@ absl::StatusOr<WriteResult> Client::BatchUpsert(const std::vector<UpsertRequest>
                                                 const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   v1::BatchUpsertResponse reply;
-  RETURN_IF_ERROR(
-      state_->Call({"BatchUpsert", Method::kWrites}, Encode(requests), deadline, reply));
+  RETURN_IF_ERROR(state_->Write(deadline, [&](const v1::WriteId& id) {
+    return state_->Call({"BatchUpsert", Method::kAttempt}, Encode(requests, id), deadline, reply);
+  }));
   return WriteResult{reply.saturated()};
 }
 
@@ -83,8 +86,10 @@ absl::Status Client::SetSamplingWeights(const SetSamplingWeightsRequest& request
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   const auto send = [&](std::optional<Range> chunk) {
     v1::SetSamplingWeightsResponse reply;
-    return state_->Call({"SetSamplingWeights", Method::kWrites}, Encode(request, chunk), deadline,
-                        reply);
+    return state_->Write(deadline, [&](const v1::WriteId& id) {
+      return state_->Call({"SetSamplingWeights", Method::kAttempt}, Encode(request, chunk, id),
+                          deadline, reply);
+    });
   };
   if (request.weights.size() != request.ids.size()) return send({});
   return InChunks(request.ids, request.weights, "weights", state_->options.chunk_bytes, send);
@@ -95,8 +100,7 @@ absl::StatusOr<SampleResult> Client::Sample(const SampleRequest& request,
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   v1::ExchangeResponse reply;
   Decoder decoder;
-  RETURN_IF_ERROR(
-      state_->Call({.effect = Method::kReads}, Encode(request), deadline, reply, decoder));
+  RETURN_IF_ERROR(state_->Call({}, Encode(request), deadline, reply, decoder));
   return TakeSample(decoder, reply.sample());
 }
 
@@ -105,8 +109,7 @@ absl::StatusOr<std::vector<SampleResult>> Client::BatchSample(
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   v1::BatchSampleResponse reply;
   Decoder decoder;
-  RETURN_IF_ERROR(
-      state_->Call({"BatchSample", Method::kReads}, Encode(requests), deadline, reply, decoder));
+  RETURN_IF_ERROR(state_->Call({"BatchSample"}, Encode(requests), deadline, reply, decoder));
   std::vector<SampleResult> results;
   for (const v1::SampleResponse& response : reply.responses()) {
     ASSIGN_OR_RETURN(results.emplace_back(), TakeSample(decoder, response));
@@ -125,7 +128,7 @@ absl::Status Client::Scan(const ScanRequest& request, const CallOptions& options
   message.set_include_optimizer_state(request.include_optimizer_state);
   message.set_packed(true);
   message.set_dtype(request.dtype);
-  return state_->transport.Send({"Scan", Method::kReads}, Encode(message), deadline,
+  return state_->transport.Send({"Scan"}, Encode(message), deadline,
                                 [&](grpc::ByteBuffer& bytes) -> absl::Status {
                                   ASSIGN_OR_RETURN(ScanResult rows, ParseScan(bytes));
                                   RETURN_IF_ERROR(request.consume(std::move(rows)));

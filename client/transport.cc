@@ -7,15 +7,13 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/time/clock.h"
 #include "proto/status.h"
 
 namespace embedserve {
 namespace {
 
 constexpr size_t kMaxIdleLinks = 64;
-
-// A link that was used this recently has not outlived its server.
-constexpr absl::Duration kTrustFor = absl::Milliseconds(20);
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials(const ClientOptions& options) {
   if (!options.tls_roots) return grpc::InsecureChannelCredentials();
@@ -28,72 +26,85 @@ absl::Status CheckToken(const std::string& token) {
   return Invalid("the token has a line end or another character that is not printable ASCII");
 }
 
-absl::Status SendOnce(Link& link, Method method, const grpc::ByteBuffer& request,
-                      Deadline& deadline, OnReply on_reply) {
-  if (method.name.empty()) return link.Exchange(request, deadline, on_reply);
+std::string PathOf(Method method) {
   const bool is_path = absl::StartsWith(method.name, "/");
-  return link.Call(absl::StrCat(is_path ? "" : "/embedserve.v1.EmbeddingService/", method.name),
-                   request, deadline, on_reply);
+  return absl::StrCat(is_path ? "" : "/embedserve.v1.EmbeddingService/", method.name);
 }
 
-// The cheapest read that goes the way of the write `method`.
-absl::Status Probe(Link& link, Method method, Deadline& deadline) {
-  v1::ExchangeRequest probe;
-  const bool exchange = method.name.empty();
-  if (exchange) {
-    probe.mutable_lookup()->mutable_batch()->add_features()->set_table(std::string(method.table));
-  }
-  return SendOnce(link, exchange ? method : kHealthCheck, *Encode(probe).bytes, deadline,
-                  [](grpc::ByteBuffer&) { return absl::OkStatus(); });
-}
-
-// Whether the failure may be that of the connection, and not the server's answer.
-bool IsBroken(const absl::Status& status) {
-  return absl::IsUnavailable(status) || absl::IsCancelled(status) ||
-         absl::IsDeadlineExceeded(status) || absl::IsInternal(status) || absl::IsUnknown(status);
+// Whether the failure is that of the connection, or of a server that is going or not yet back.
+bool IsLost(const absl::Status& status) {
+  return absl::IsUnavailable(status) || absl::IsCancelled(status) || absl::IsUnknown(status);
 }
 
 }  // namespace
 
 Transport::Transport(std::string address, const ClientOptions& options)
     : endpoint_{std::move(address), Credentials(options), options.token},
-      token_status_(CheckToken(options.token)) {
-  // Never undone: after a large write, shutting gRPC down waits up to 10 s for one of its threads.
-  grpc_init();
-}
+      token_status_(CheckToken(options.token)),
+      retry_for_(options.retry_for) {}
 
 absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
                              OnReply on_reply) {
   RETURN_IF_ERROR(token_status_);
   RETURN_IF_ERROR(request.status());
-  std::unique_ptr<Link> link = Acquire();
-  absl::Status status = SendOnLiveLink(link, method, *request->bytes, deadline, on_reply);
-  request->bytes.reset();
-  if (request->returned != nullptr) link->PollUntil(*request->returned);
+  std::unique_ptr<Link> link =
+      method.sending == Method::kOnce ? std::make_unique<Link>(endpoint_) : Acquire();
+  absl::Status status;
+  const auto attempt = [&] {
+    if (!status.ok()) link = std::make_unique<Link>(endpoint_);
+    bool answered = false;
+    const auto note_reply = [&](grpc::ByteBuffer& reply) {
+      answered = true;
+      return on_reply(reply);
+    };
+    status = Explain(method.name.empty()
+                         ? link->Exchange(*request->bytes, deadline, note_reply)
+                         : link->Call(PathOf(method), *request->bytes, deadline, note_reply));
+    return answered || method.sending != Method::kRepeatable ? absl::OkStatus() : status;
+  };
+  const absl::Status gave_up = Retry(deadline, attempt);
+  link->Release(*request);
   // A new link connects at once, where a broken one would wait out its back-off.
-  if (!IsBroken(status)) Release(std::move(link));
+  if (!IsLost(status) && !absl::IsDeadlineExceeded(status)) Release(std::move(link));
+  return gave_up.ok() ? status : gave_up;
+}
+
+absl::Status Transport::Upload(Method method, NextRequest next, Deadline& deadline,
+                               OnReply on_reply) {
+  RETURN_IF_ERROR(token_status_);
+  return Explain(Link(endpoint_).Upload(PathOf(method), next, deadline, on_reply));
+}
+
+absl::Status Transport::Retry(Deadline& deadline, absl::FunctionRef<absl::Status()> attempt) {
+  absl::Status status = attempt();
+  if (!IsLost(status) || !reached_) return status;
+  const absl::Duration end = SteadyNow() + retry_for_;
+  // The first retry is at once, as a pooled link may simply have died while idle.
+  absl::Duration pause;
+  do {
+    for (const absl::Duration wake = SteadyNow() + pause;
+         deadline.Check().ok() && SteadyNow() < wake;) {
+      absl::SleepFor(std::min(wake - SteadyNow(), deadline.Patience()));
+    }
+    if (const absl::Status ended = deadline.Check(); !ended.ok()) {
+      return absl::IsDeadlineExceeded(ended) ? status : ended;
+    }
+    ForgetIdleLinks();
+    status = attempt();
+    pause = std::min(2 * pause + absl::Milliseconds(5), absl::Milliseconds(500));
+  } while (IsLost(status) && SteadyNow() < end);
+  return status;
+}
+
+absl::Status Transport::Explain(const absl::Status& status) const {
   if (!absl::IsUnavailable(status)) return status;
   return Prefixed(status, "the server at ", endpoint_.address, " is unavailable: ");
 }
 
-// A pooled link may have died while idle, which only using it shows. A read can then go again on
-// a new link. A write cannot, as it may have been applied, so a probe goes ahead of it.
-absl::Status Transport::SendOnLiveLink(std::unique_ptr<Link>& link, Method method,
-                                       const grpc::ByteBuffer& request, Deadline& deadline,
-                                       OnReply on_reply) {
-  const std::optional<absl::Duration> idle = link->IdleFor(method.name.empty());
-  if (idle && method.effect == Method::kReads) {
-    bool answered = false;
-    absl::Status status = SendOnce(*link, method, request, deadline, [&](grpc::ByteBuffer& reply) {
-      answered = true;
-      return on_reply(reply);
-    });
-    if (answered || !IsBroken(status) || !deadline.Check().ok()) return status;
-    link = std::make_unique<Link>(endpoint_);
-  } else if (idle > kTrustFor && IsBroken(Probe(*link, method, deadline))) {
-    link = std::make_unique<Link>(endpoint_);
-  }
-  return SendOnce(*link, method, request, deadline, on_reply);
+void Transport::ForgetIdleLinks() {
+  std::vector<std::unique_ptr<Link>> stale;  // Closed after the lock is released.
+  const absl::MutexLock lock(&mutex_);
+  stale.swap(idle_);
 }
 
 std::unique_ptr<Link> Transport::Acquire() {
@@ -109,6 +120,7 @@ std::unique_ptr<Link> Transport::Acquire() {
 }
 
 void Transport::Release(std::unique_ptr<Link> link) {
+  reached_ = true;
   const absl::MutexLock lock(&mutex_);
   if (idle_.size() < kMaxIdleLinks) idle_.push_back(std::move(link));
 }

@@ -96,8 +96,7 @@ absl::Status Staging::CheckVote(Step& step, Purpose purpose, const v1::CommitSte
     return absl::FailedPreconditionError(absl::StrCat(
         "piece ", index, " of the step is not staged, or has expired; nothing was applied"));
   }
-  if (vote.pieces() == 0 || vote.pieces() == std::ssize(staged)) return absl::OkStatus();
-  return Invalid("pieces is ", vote.pieces(), ", but ", staged.size(), " were staged");
+  return absl::OkStatus();
 }
 
 std::optional<std::vector<Share>> Staging::Join(Purpose purpose, const Vote& vote, Done done,

@@ -51,14 +51,13 @@ TEST_F(Calls, WideIdsKeepTheirBits) {
             (Floats{7, 8}));
 }
 
-TEST_F(Calls, PushAtOnceOrStaged) {
+TEST_F(Calls, PushAtOnceOrInAStep) {
   Ok(client_.Push({{{{"t", v1::POOLING_SUM}}, Ints{1, 2}, Ints{2}}, Floats{1, 1}}));
   const Floats pushed = {1, 2, 2, 3, 4, 5, 7, 8};
   EXPECT_EQ(RowsOf(client_, "t"), pushed);
   Ok(client_.Push({{{{"t"}}, Ints{0}}, Floats{1, 1}, 0.0}));
-  Ok(client_.Push({{{{"t"}}, Ints{0}}, Floats{1, 1}, {}, StepPiece{7, 0}}));
   EXPECT_EQ(RowsOf(client_, "t"), pushed);
-  Ok(client_.CommitStep({7, 1, 0.5}));
+  Ok(client_.Step({.pushes = {{{{{"t"}}, Ints{0}}, Floats{1, 1}}}, .learning_rate = 0.5}));
   EXPECT_EQ(RowsOf(client_, "t"), (Floats{0.5, 1.5, 2, 3, 4, 5, 7, 8}));
 }
 

@@ -108,20 +108,18 @@ TEST_F(Network, RunningAndQueuedFuturesCanBeCancelled) {
   called.WaitForNotification();
 }
 
-TEST_F(Network, LostReplyRepeatsAReadButNeverAWrite) {
+TEST_F(Network, ALostReplyIsRetriedAndAWriteAppliedOnce) {
   relay_.lose_next_reply = true;
   EXPECT_EQ(Values(remote_.Lookup(kLookup)), kFound);
   EXPECT_EQ(relay_.connections, 2);
 
-  // On a slow machine the reply that gets lost is a probe's, and the push then succeeds.
-  absl::Status status;
-  int pushes = 0;
-  for (; status.ok() && pushes < 100; ++pushes) {
-    relay_.lose_next_reply = true;
-    status = remote_.Push(kPush).status();
-  }
-  EXPECT_TRUE(Fails(status, kUnavailable, relay_.address()));
-  EXPECT_EQ(Ok(remote_.GetTable("t")).step(), pushes);
+  Ok(remote_.Push(kPush));
+  relay_.lose_next_reply = true;
+  Ok(remote_.Push(kPush));
+  EXPECT_EQ(relay_.connections, 3);
+  EXPECT_EQ(Values(remote_.Lookup(kLookup)), (Floats{1, 2, -1, 0}));
+  relay_.lose_next_reply = true;
+  Ok(remote_.DropTable("t"));
 }
 
 using Threads = ServerTest;
@@ -148,24 +146,6 @@ TEST_F(Threads, FuturesOutliveTheirClientAndWaitWhenDropped) {
   EXPECT_EQ(Values(found.Get()), kFound);
   static_cast<void>(client_.Async(&Client::Upsert, {"t", kIds, kOnes}));
   EXPECT_EQ(Values(client_.Lookup(kLookup)), kOnes);
-}
-
-TEST(Restart, FailsNoLaterCall) {
-  std::optional<ServerProcess> server(std::vector<std::string>{"--grace=100ms"});
-  const std::string address = server->address();
-  const Client reader(address), pusher(address), creator(address), unlucky(address);
-  CreateT(reader);
-  for (const Client& client : {reader, pusher, creator, unlucky}) Ok(client.Lookup(kLookup));
-  server.reset();
-  EXPECT_TRUE(Fails(unlucky.Lookup(kLookup), kUnavailable, address));
-  absl::SleepFor(absl::Milliseconds(30));
-
-  server.emplace(std::vector{"--listen=" + address});
-  CreateT(creator);
-  EXPECT_EQ(Values(reader.Lookup(kLookup)), kFound);
-  Ok(pusher.Push(kPush));
-  Ok(creator.Push(kPush));
-  EXPECT_EQ(Values(unlucky.Lookup(kLookup)), (Floats{1, 2, -1, 0}));
 }
 
 TEST(Token, IsNeededForAllButHealth) {

@@ -60,7 +60,8 @@ class Client {
 
   // One step of several pushes, or of several trainers. It returns when all ranks have called it.
   // If one is missing or fails, all get ABORTED, which names it, and nothing is applied.
-  absl::StatusOr<StepResult> Step(const StepRequest& request, const CallOptions& options = {}) const;
+  absl::StatusOr<StepResult> Step(const StepRequest& request,
+                                  const CallOptions& options = {}) const;
   // The norm of the step's gradient, for clipping. All ranks call it, at most once, before Step.
   absl::StatusOr<MeasureResult> MeasureStep(const StepRequest& request,
                                             const CallOptions& options = {}) const;

@@ -74,7 +74,7 @@ struct StepRequest {
   std::optional<double> learning_rate;
   std::map<std::string, double> learning_rates;  // By table, in place of `learning_rate`.
   double scale = 1;                              // Multiplies the merged gradient.
-  std::optional<int> staged;                     // From MeasureStep, to save sending `pushes` again.
+  std::optional<int> staged;  // From MeasureStep, to save sending `pushes` again.
 };
 
 struct MeasureResult {
