@@ -9,11 +9,26 @@
 
 namespace embedserve::cli {
 
-// What follows the command's name. Each command prints its result to standard output.
-using Operands = std::span<const std::string>;
+// What follows a command's name. main.cc describes the flags.
+struct Arguments {
+  std::span<const std::string> operands;
+  bool overwrite = false;
+  bool replace = false;
+  std::string tensor;
+  std::string vocabulary;
+  std::string dtype;
+  int dim = 0;
+};
 
-absl::Status ShowTables(const Client& client, Operands operands);
-absl::Status ShowStatus(const Client& client, Operands operands);
-absl::Status ShowHealth(const Client& client, Operands operands);
+// Each prints its result to standard output.
+absl::Status ShowTables(const Client& client, const Arguments& arguments);
+absl::Status ShowStatus(const Client& client, const Arguments& arguments);
+absl::Status ShowHealth(const Client& client, const Arguments& arguments);
+absl::Status Import(const Client& client, const Arguments& arguments);
+absl::Status Export(const Client& client, const Arguments& arguments);
+absl::Status CreateSnapshot(const Client& client, const Arguments& arguments);
+absl::Status RestoreSnapshot(const Client& client, const Arguments& arguments);
+absl::Status ShowSnapshots(const Client& client, const Arguments& arguments);
+absl::Status DeleteSnapshot(const Client& client, const Arguments& arguments);
 
 }  // namespace embedserve::cli

@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "proto/tensor.h"
 
 namespace embedserve::cli {
 
@@ -13,6 +14,14 @@ std::string FormatCount(int64_t count) {
   std::string text = absl::StrCat(count);
   for (auto at = std::ssize(text) - 3; at > 0; at -= 3) text.insert(at, 1, ',');
   return text;
+}
+
+std::string FormatCount(int64_t count, const std::string& noun) {
+  return absl::StrCat(FormatCount(count), " ", noun, count == 1 ? "" : "s");
+}
+
+std::string FormatShape(const v1::Table& table) {
+  return absl::StrCat(FormatCount(table.rows()), " x ", table.dim(), " ", DtypeName(table.dtype()));
 }
 
 std::string FormatBytes(int64_t bytes) {

@@ -39,7 +39,7 @@ std::vector<std::string> Describe(const v1::TableInfo& info) {
 
 }  // namespace
 
-absl::Status ShowTables(const Client& client, Operands /*operands*/) {
+absl::Status ShowTables(const Client& client, const Arguments& /*arguments*/) {
   ASSIGN_OR_RETURN(const std::vector<v1::TableInfo> tables, client.ListTables());
   std::vector<std::vector<std::string>> lines = {
       {"NAME", "ROWS", "DIM", "DTYPE", "SIZE", "OPTIMIZER", "STEP", "DEVICES"}};
@@ -48,7 +48,7 @@ absl::Status ShowTables(const Client& client, Operands /*operands*/) {
   return absl::OkStatus();
 }
 
-absl::Status ShowStatus(const Client& client, Operands /*operands*/) {
+absl::Status ShowStatus(const Client& client, const Arguments& /*arguments*/) {
   ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
   std::cout << FormatColumns(
       {{"version", status.version()},
@@ -56,8 +56,12 @@ absl::Status ShowStatus(const Client& client, Operands /*operands*/) {
        {"tables", FormatCount(status.tables())},
        {"reads", absl::StrCat(FormatCount(status.reads()), " in ",
                               FormatCount(status.read_batches()), " batches")},
-       {"writes", FormatCount(status.writes())}},
+       {"writes", FormatCount(status.writes())},
+       {"durability", status.durability()},
+       {"epoch", absl::StrCat(status.epoch())},
+       {"log", FormatBytes(status.log_bytes())}},
       "ll");
+  if (!status.write_failure().empty()) std::cout << "\nFAILURE: " << status.write_failure() << "\n";
   std::vector<std::vector<std::string>> lines = {{"SHARD", "DEVICE", "USED", "FREE", "HARDWARE"}};
   for (const v1::GetStatusResponse::Shard& shard : status.shards()) {
     lines.push_back({absl::StrCat(lines.size() - 1), shard.device(),
@@ -68,7 +72,7 @@ absl::Status ShowStatus(const Client& client, Operands /*operands*/) {
   return absl::OkStatus();
 }
 
-absl::Status ShowHealth(const Client& client, Operands /*operands*/) {
+absl::Status ShowHealth(const Client& client, const Arguments& /*arguments*/) {
   RETURN_IF_ERROR(client.CheckHealth());
   std::cout << "SERVING\n";
   return absl::OkStatus();

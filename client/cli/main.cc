@@ -7,6 +7,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/parse.h"
+#include "absl/flags/reflection.h"
 #include "absl/flags/usage.h"
 #include "absl/flags/usage_config.h"
 #include "absl/strings/match.h"
@@ -15,7 +16,17 @@
 #include "client/cli/format.h"
 
 ABSL_FLAG(std::string, server, "127.0.0.1:50051", "The server's address, as HOST:PORT");
-ABSL_FLAG(absl::Duration, timeout, absl::Seconds(10), "How long to wait for each answer");
+ABSL_FLAG(absl::Duration, timeout, absl::Seconds(10),
+          "How long to wait for each answer, other than to an import, snapshot or restore");
+ABSL_FLAG(bool, overwrite, false, "Replace an existing snapshot, exported file or vocabulary file");
+ABSL_FLAG(bool, replace, false, "import: replace the rows of a table that has been written to");
+ABSL_FLAG(std::string, tensor, "",
+          "The tensor in a safetensors file. import: needed if several could be the table. "
+          "export: `weight` if not given");
+ABSL_FLAG(std::string, vocabulary, "", "import: where tokens go; ./TABLE.vocab if not given");
+ABSL_FLAG(std::string, dtype, "",
+          "import: float32, float16 or bfloat16 for a new table; the file's if not given");
+ABSL_FLAG(int, dim, 0, "import: values in a row, for a text file that leaves it in doubt");
 
 namespace embedserve::cli {
 namespace {
@@ -24,14 +35,29 @@ struct Command {
   const char* name;
   std::vector<std::string> operands;
   const char* summary;
-  absl::Status (*run)(const Client&, Operands);
+  absl::Status (*run)(const Client&, const Arguments&);
+  std::vector<std::string> flags;  // Besides --server and --timeout.
 };
 
 const std::vector<Command>& Commands() {
   static const std::vector<Command> kCommands = {
       {"tables", {}, "List the tables, with their sizes and devices", ShowTables},
-      {"status", {}, "Show the server's version, load and shards", ShowStatus},
+      {"status", {}, "Show the server's version, load, durability and shards", ShowStatus},
       {"health", {}, "Exit with 0 only if the server is serving; needs no token", ShowHealth},
+      {"import",
+       {"TABLE", "FILE"},
+       "Fill a table from safetensors, .npy, word2vec, GloVe or fastText .vec",
+       Import,
+       {"tensor", "dtype", "dim", "vocabulary", "replace", "overwrite"}},
+      {"export",
+       {"TABLE", "FILE"},
+       "Write a table to a .safetensors or .npy file",
+       Export,
+       {"tensor", "overwrite"}},
+      {"snapshot", {"NAME"}, "Save all tables on the server", CreateSnapshot, {"overwrite"}},
+      {"restore", {"NAME"}, "Replace all tables with a snapshot's", RestoreSnapshot},
+      {"snapshots", {}, "List the snapshots", ShowSnapshots},
+      {"delete-snapshot", {"NAME"}, "Delete a snapshot", DeleteSnapshot},
   };
   return kCommands;
 }
@@ -49,7 +75,7 @@ std::string Usage() {
   return absl::StrCat(
       "operates an embedserve server.\n\nUsage: embedctl [--server=HOST:PORT] COMMAND\n\n",
       FormatColumns(lines, "lll"),
-      "\nThe token, if the server has one, is read from EMBEDSERVE_TOKEN.");
+      "\n--help lists the flags. The token, if the server has one, is read from EMBEDSERVE_TOKEN.");
 }
 
 int Misused(const std::string& problem) {
@@ -57,17 +83,38 @@ int Misused(const std::string& problem) {
   return 2;
 }
 
-int Run(Operands words) {
+// A flag that was given, but is for other commands only, or else nothing.
+std::string StrayFlag(const Command& command) {
+  for (const Command& other : Commands()) {
+    for (const std::string& name : other.flags) {
+      const absl::CommandLineFlag& flag = *absl::FindCommandLineFlag(name);
+      if (flag.CurrentValue() == flag.DefaultValue()) continue;
+      if (std::ranges::count(command.flags, name) == 0) return name;
+    }
+  }
+  return "";
+}
+
+int Run(std::span<const std::string> words) {
   if (words.empty()) return Misused("no command given");
   const auto command = std::ranges::find(Commands(), words[0], &Command::name);
   if (command == Commands().end()) return Misused("there is no command '" + words[0] + "'");
   if (words.size() - 1 != command->operands.size()) {
     return Misused("expected: embedctl " + Synopsis(*command));
   }
+  if (const std::string flag = StrayFlag(*command); !flag.empty()) {
+    return Misused(words[0] + " does not take --" + flag);
+  }
   const char* token = std::getenv("EMBEDSERVE_TOKEN");
   const Client client(absl::GetFlag(FLAGS_server), {.token = token != nullptr ? token : "",
                                                     .timeout = absl::GetFlag(FLAGS_timeout)});
-  const absl::Status status = command->run(client, words.subspan(1));
+  const absl::Status status = command->run(client, {.operands = words.subspan(1),
+                                                    .overwrite = absl::GetFlag(FLAGS_overwrite),
+                                                    .replace = absl::GetFlag(FLAGS_replace),
+                                                    .tensor = absl::GetFlag(FLAGS_tensor),
+                                                    .vocabulary = absl::GetFlag(FLAGS_vocabulary),
+                                                    .dtype = absl::GetFlag(FLAGS_dtype),
+                                                    .dim = absl::GetFlag(FLAGS_dim)});
   if (status.ok()) return 0;
   std::cerr << "embedctl: " << status.message() << "\n";
   if (absl::IsUnauthenticated(status)) std::cerr << "Set EMBEDSERVE_TOKEN to the server's token.\n";

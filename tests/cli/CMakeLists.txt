@@ -1,0 +1,2 @@
+# embedctl against a real server.
+embedserve_pytest(cli)
