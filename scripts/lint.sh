@@ -12,11 +12,12 @@ lint_format() {
 
 lint_tidy() {
   need_test_packages
-  need_packages clang-tidy-19 clang-tools-19
+  need_packages clang-tidy-19 clang-tools-19 python3-dev
+  need_venv python
   mkdir -p build-lint
   exec 9>build-lint/lock
   flock 9
-  configure lint
+  configure lint -DEMBEDSERVE_PYTHON=ON -DPython_EXECUTABLE="$CACHE/python/bin/python"
   ninja -C build-lint -t targets all | grep -oP '^[^/].*\.pb\.h(?=:)' |
     xargs ninja -C build-lint --quiet >/dev/null
   flock --unlock 9
@@ -41,7 +42,9 @@ lint_python() {
 
 lint_types() {
   need_venv lint
-  "$CACHE/lint/bin/mypy" --cache-dir="$CACHE/mypy" --no-error-summary "$@"
+  need_venv python
+  "$CACHE/lint/bin/mypy" --python-executable="$CACHE/python/bin/python" \
+    --cache-dir="$CACHE/mypy" --no-error-summary "$@"
 }
 
 # check LINTER PATTERN: runs lint_LINTER on the files that match, and goes on if it fails.

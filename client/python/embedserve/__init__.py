@@ -1,0 +1,49 @@
+"""Embedding tables as a service. PyTorch modules are in `embedserve.torch`."""
+
+from . import _native
+from ._client import Client, connect
+from ._definitions import SGD, Adagrad, Adam, Constant, Normal, RowwiseAdagrad, Uniform
+from ._features import Features
+from ._local_server import local_server
+from ._table import Draws, Table
+from .errors import (
+    Aborted,
+    AlreadyExists,
+    DeadlineExceeded,
+    Error,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    Unauthenticated,
+    Unavailable,
+    Unimplemented,
+)
+
+__version__: str = _native.version
+__all__ = [
+    "SGD",
+    "Aborted",
+    "Adagrad",
+    "Adam",
+    "AlreadyExists",
+    "Client",
+    "Constant",
+    "DeadlineExceeded",
+    "Draws",
+    "Error",
+    "FailedPrecondition",
+    "Features",
+    "InvalidArgument",
+    "Normal",
+    "NotFound",
+    "ResourceExhausted",
+    "RowwiseAdagrad",
+    "Table",
+    "Unauthenticated",
+    "Unavailable",
+    "Uniform",
+    "Unimplemented",
+    "connect",
+    "local_server",
+]

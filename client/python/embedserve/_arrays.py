@@ -1,0 +1,116 @@
+"""Callers' arrays to NumPy views that the binding reads, and results back to their kind."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from .errors import InvalidArgument
+
+Array: TypeAlias = NDArray[Any]
+# A NumPy array, a nested list, a torch tensor or a DLPack tensor.
+ArrayLike: TypeAlias = Any
+# A NumPy array, or a torch tensor if the input was one.
+Result: TypeAlias = Any
+
+T = TypeVar("T")
+
+# NumPy has no bfloat16. The binding takes and gives its bits as this type.
+BFLOAT16 = np.dtype(np.uint16)
+# The numbers of the schema's Dtype.
+DTYPES = {"float32": 1, "float16": 2, "bfloat16": 3}
+NUMPY_TYPES = {1: np.dtype(np.float32), 2: np.dtype(np.float16), 3: BFLOAT16}
+
+_IDS = (np.dtype(np.int64), np.dtype(np.int32))
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.float64))
+
+
+def choose(name: str, value: object, choices: Mapping[Any, T]) -> T:
+    try:
+        return choices[value]
+    except (KeyError, TypeError):
+        listed = ", ".join(map(repr, choices))
+        raise InvalidArgument(f"{name} is {value!r}, but must be one of {listed}") from None
+
+
+def dtype_name(dtype: object) -> str:
+    """The name of a table's type, given as a string or as NumPy's or torch's."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    choose("dtype", name, DTYPES)
+    return name
+
+
+def is_torch(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _view(value: ArrayLike, name: str) -> tuple[Array, bool]:
+    """The elements, uncopied if they are in host memory, and whether they are bfloat16."""
+    try:
+        if is_torch(value):
+            torch = sys.modules["torch"]
+            if value.dtype is torch.bfloat16:
+                return value.view(torch.int16).numpy(force=True).view(BFLOAT16), True
+            return value.numpy(force=True), False
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            return _native.from_dlpack(value)
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InvalidArgument(f"{name} is not a dense array: {error}") from error
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # From ml_dtypes.
+        return array.view(BFLOAT16), True
+    return array, False
+
+
+def integers(value: ArrayLike, name: str) -> Array:
+    """As int32 or int64. uint64 keeps its bits. Floats and booleans are refused."""
+    if type(value) is np.ndarray and value.dtype in _IDS:
+        return value
+    array, bfloat16 = _view(value, name)
+    if array.dtype in _IDS:
+        return array
+    # An empty list has no type, and NumPy and torch call it float.
+    if array.size and (bfloat16 or array.dtype.kind not in "iu"):
+        found = "bfloat16" if bfloat16 else array.dtype
+        raise InvalidArgument(f"{name} must be integers of up to 64 bits, not {found}")
+    return array.view(np.int64) if array.dtype == np.uint64 else array.astype(np.int64)
+
+
+def floats(value: ArrayLike, name: str) -> Array:
+    """As a floating type that the binding reads."""
+    array, bfloat16 = _view(value, name)
+    if bfloat16 or array.dtype in _FLOATS:
+        return array
+    if array.dtype.kind not in "biuf":
+        raise InvalidArgument(f"{name} must be real numbers, not {array.dtype}")
+    return array.astype(np.float32)
+
+
+def optional_integers(value: ArrayLike | None, name: str) -> Array | None:
+    return None if value is None else integers(value, name)
+
+
+def to_torch(array: Array) -> Any:
+    torch = sys.modules["torch"]
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def like(given: ArrayLike, array: Array | None) -> Result:
+    """A torch tensor on `given`'s device if that is one, and else the array."""
+    if array is None or not is_torch(given):
+        return array
+    return to_torch(array).to(given.device)
+
+
+def reply_dtype(dtype: object, given: ArrayLike) -> int:
+    """The schema's number for a reply that is to be like `given`."""
+    name = dtype_name(dtype)
+    if name == "bfloat16" and not is_torch(given):
+        raise InvalidArgument("NumPy has no bfloat16: pass torch tensors, or ask for float32")
+    return DTYPES[name]

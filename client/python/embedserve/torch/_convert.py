@@ -1,0 +1,156 @@
+"""Moves a model's embeddings to a server, and back."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._arrays import DTYPES, to_torch
+from .._client import Client, IfExists
+from .._definitions import TableOptimizer
+from .._table import Table
+from ..errors import InvalidArgument
+from ._collection import EmbeddingBagCollection, LocalEmbeddingBagCollection
+from ._modules import Embedding, EmbeddingBag, import_once
+from ._ranks import Group
+from ._remote import RemoteModule, remote_modules
+
+_Local = nn.Embedding | nn.EmbeddingBag
+
+
+def to_remote(
+    model: nn.Module,
+    client: Client,
+    optimizer: TableOptimizer | None,
+    *,
+    prefix: str = "",
+    skip: Collection[str] = (),
+    if_exists: IfExists = "error",
+    process_group: Group = None,
+    **options: Any,
+) -> nn.Module:
+    """Replaces each nn.Embedding and nn.EmbeddingBag in place, and returns the model.
+
+    A table is named `prefix` + its module's path, and starts from the module's weight. Modules with
+    one weight get one table, and one that requires no gradient is frozen. The paths in `skip` stay
+    local. `options` are more table options. Under torch.distributed all ranks call this, and rank
+    0's weights are used. Make the dense optimizer afterwards.
+    """
+    named = dict(model.named_modules(remove_duplicate=False))
+    if unknown := set(skip) - named.keys():
+        raise InvalidArgument(f"skip names modules that the model lacks: {sorted(unknown)}")
+    chosen = {path: m for path, m in named.items() if isinstance(m, _Local) and path not in skip}
+    if not chosen:
+        raise InvalidArgument("the model has no nn.Embedding or nn.EmbeddingBag to convert")
+    sharers: dict[torch.Tensor, list[str]] = defaultdict(list)
+    for path, module in chosen.items():
+        _check(path, module)
+        sharers[module.weight].append(path)
+    for path, weight in model.named_parameters(remove_duplicate=False):
+        if weight in sharers and path.rpartition(".")[0] not in chosen:
+            raise InvalidArgument(
+                f'"{sharers[weight][0]}" shares its weight with "{path}", which stays local; '
+                "name it in skip"
+            )
+    for paths in sharers.values():
+        settings = [_settings(chosen[path]) for path in paths]
+        if any(each != settings[0] for each in settings):
+            raise InvalidArgument(f"{paths} share a weight, but differ in settings: {settings}")
+        if taken := options.keys() & settings[0].keys():
+            raise InvalidArgument(f"{sorted(taken)} come from each module, and cannot be given")
+
+    replacements: dict[str, nn.Module] = {}
+    for weight, paths in sharers.items():
+        table = import_once(
+            client,
+            prefix + (paths[0] or "embedding"),
+            weight,
+            process_group,
+            if_exists=if_exists,
+            optimizer=optimizer if weight.requires_grad else None,
+            **_settings(chosen[paths[0]]),
+            **options,
+        )
+        made = {chosen[path]: _remote(chosen[path], table).to(weight) for path in paths}
+        replacements |= {path: made[chosen[path]] for path in paths}
+    return _replace(model, replacements)
+
+
+def to_local(model: nn.Module) -> nn.Module:
+    """Replaces each remote module in place with PyTorch's own, and returns the model.
+
+    Modules with one table get one weight. The tables stay on the server, with their optimizers'
+    state.
+    """
+    weights: dict[tuple[str, str], nn.Parameter] = {}
+
+    def local(owner: RemoteModule, table: Table, kind: type[_Local], **settings: Any) -> Any:
+        key = table.client.address, table.name
+        if key not in weights:
+            rows = to_torch(table._export(DTYPES[table.dtype])).to(owner._like)
+            if table.definition["zero_padding"]:
+                rows[table.padding_idx] = 0
+            weights[key] = nn.Parameter(rows, requires_grad=False)
+        weights[key].requires_grad |= owner._learns(table)
+        settings |= {name: table.definition[name] for name in _SETTINGS}
+        module = kind(len(table), table.dim, device="meta", **settings)
+        module.weight = weights[key]
+        return module
+
+    made: dict[nn.Module, nn.Module] = {}
+    for module in remote_modules(model):
+        if isinstance(module, EmbeddingBagCollection):
+            made[module] = LocalEmbeddingBagCollection(
+                {
+                    name: local(module, table, nn.EmbeddingBag, mode=mode)
+                    for (name, mode), table in zip(module.modes.items(), module.tables, strict=True)
+                }
+            )
+        elif isinstance(module, EmbeddingBag):
+            made[module] = local(module, module.table, nn.EmbeddingBag, **_bag_settings(module))
+        else:
+            made[module] = local(module, module.tables[0], nn.Embedding)
+    named = model.named_modules(remove_duplicate=False)
+    return _replace(model, {path: made[module] for path, module in named if module in made})
+
+
+_SETTINGS = "padding_idx", "max_norm", "scale_grad_by_freq"
+
+
+def _settings(module: _Local) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in _SETTINGS}
+
+
+def _bag_settings(bag: nn.EmbeddingBag | EmbeddingBag) -> dict[str, Any]:
+    return {"mode": bag.mode, "include_last_offset": bag.include_last_offset}
+
+
+def _check(path: str, module: _Local) -> None:
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    if type(module) not in (nn.Embedding, nn.EmbeddingBag):
+        reason = f"is a {type(module).__name__}, whose own behaviour would be lost"
+    elif any(hooks) or module._backward_pre_hooks:
+        reason = "has hooks, which would be lost"
+    elif module.max_norm is not None and module.norm_type != 2:
+        reason = f"has norm_type {module.norm_type}, but tables have only 2"
+    else:
+        return
+    raise InvalidArgument(f'"{path}" {reason}; name it in skip')
+
+
+def _remote(module: _Local, table: Table) -> RemoteModule:
+    if isinstance(module, nn.EmbeddingBag):
+        return EmbeddingBag(table, **_bag_settings(module))
+    return Embedding(table)
+
+
+def _replace(model: nn.Module, replacements: Mapping[str, nn.Module]) -> nn.Module:
+    for path, module in replacements.items():
+        module.train(model.get_submodule(path).training)
+        if not path:
+            return module
+        parent, _, name = path.rpartition(".")
+        setattr(model.get_submodule(parent), name, module)
+    return model
