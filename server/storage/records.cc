@@ -108,7 +108,7 @@ Record Encode(const Mutation& mutation) {
                                        static_cast<uint32_t>(request->GetCachedSize())};
               out = std::ranges::copy(BytesOf(header), out).out;
               out = std::ranges::copy(std::as_bytes(std::span(name)), out).out;
-              request->SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(out));
+              (void)request->SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(out));
               out += header.size;
             }
           }};
