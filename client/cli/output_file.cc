@@ -19,7 +19,8 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
   file->name_ = path;
   file->overwrite_ = overwrite;
   std::error_code error;
-  if (const fs::file_status found = fs::status(path, error); fs::exists(found)) {
+  const fs::file_status found = fs::status(path, error);
+  if (fs::exists(found)) {
     if (!fs::is_regular_file(found)) return Invalid(path, " is not a regular file");
     if (!overwrite) return file->Failure(EEXIST);
   }
@@ -30,6 +31,8 @@ absl::StatusOr<std::unique_ptr<OutputFile>> OutputFile::Create(const std::string
       file->path_.parent_path() / absl::StrCat("embedctl-", std::random_device()(), ".partial");
   file->descriptor_ = open(file->temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   if (file->descriptor_ < 0) return file->Failure(errno);
+  // A private file stays private, where the file system has permissions at all.
+  if (fs::exists(found)) fs::permissions(file->temporary_, found.permissions(), error);
   return file;
 }
 

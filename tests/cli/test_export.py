@@ -43,7 +43,9 @@ def test_names(ctl):
     ctl.refuses("export", "u", "a.safetensors", "--overwrite", saying=['"u"'])
     ctl.refuses("export", "t", "absent/a.npy", saying=["cannot write absent/a.npy"])
     ctl.refuses("export", "t", "b.safetensors", '--tensor=a"b', saying=["cannot be named"])
+    Path("a.safetensors").chmod(0o600)
     ctl("export", "t", "a.safetensors", "--overwrite", "--tensor=wte.weight")
+    assert Path("a.safetensors").stat().st_mode & 0o777 == 0o600
     assert load_file("a.safetensors")["wte.weight"].tolist() == [[1, 2]]
 
 

@@ -96,7 +96,7 @@ BAD = {
     "short first row": (b"a 1\nb 1 2\nc 1 2\n", "--dim=1"),
     "wrong dim": (b"3 1\n" + GLOVE, "--dim=1"),
     "no token": (b"a 1 2\n3 4\n", "line 2: a token and 2 values"),
-    "no tokens": (b"0.5 1 2\n0.25 3 4\n", ".npy"),
+    "no tokens": (b"0 0 0\n0.5 1 2\n0.25 3 4\n", ".npy"),
     "word": (GLOVE + b"x 1 two\n", 'line 4: "two" is not a number'),
     "nan": (GLOVE + b"x nan 1\n", 'line 4: "nan" is not a finite'),
     "overflow": (GLOVE + b"x 1 1e39\n", 'line 4: "1e39" is not a finite'),

@@ -67,7 +67,7 @@ bool IsNpy(absl::string_view head) { return absl::StartsWith(head, kMagic); }
 
 absl::StatusOr<std::unique_ptr<Reader>> OpenNpy(const Input& file) {
   constexpr uint32_t kMaxHeaderBytes = 1 << 20;
-  const absl::Status truncated =
+  absl::Status truncated =
       Invalid("it is truncated: it ends at offset ", file->size(), ", within its .npy header");
   ASSIGN_OR_RETURN(const std::string head, file->ReadUpTo(0, 12));
   if (head.size() < 12) return truncated;

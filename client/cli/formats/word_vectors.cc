@@ -62,8 +62,10 @@ class WordReader : public Reader {
 
 class TextReader final : public WordReader {
  public:
-  TextReader(Cursor cursor, const char* format, int64_t rows, int64_t dim, bool dim_given)
-      : WordReader(std::move(cursor), format, rows, dim), dim_given_(dim_given) {}
+  TextReader(Cursor cursor, int64_t rows, int64_t dim, bool has_header, bool dim_given)
+      : WordReader(std::move(cursor), has_header ? "word2vec text" : "GloVe text", rows, dim),
+        has_header_(has_header),
+        dim_given_(dim_given) {}
 
   std::string Warning() const override {
     if (long_rows_ == 0) return "";
@@ -77,6 +79,7 @@ class TextReader final : public WordReader {
     if (line.empty()) return Here(TooFewRows());
     absl::StatusOr<absl::string_view> token = ParseRow(line, values);
     if (!token.ok()) return Here(token.status());
+    if (!has_header_ && IsFraction(*token)) ++fractions_;
     if (CountTrailingNumbers(*token) > 0 && long_rows_++ == 0) {
       first_long_row_ = absl::StrCat("line ", cursor_.line_number(), ": ", Quoted(*token));
     }
@@ -86,7 +89,13 @@ class TextReader final : public WordReader {
   absl::Status CheckEnd() override {
     ASSIGN_OR_RETURN(const absl::string_view line, cursor_.NextLine());
     if (!line.empty()) return Here(TooManyRows());
-    if (dim_given_ || 2 * long_rows_ <= contents().rows) return absl::OkStatus();
+    if (dim_given_) return absl::OkStatus();
+    if (2 * fractions_ > contents().rows) {
+      return Invalid(
+          "most of its lines start with a decimal number. If those are tokens, pass --dim=",
+          contents().dim, "; save rows without tokens as .npy");
+    }
+    if (2 * long_rows_ <= contents().rows) return absl::OkStatus();
     return Invalid("its first line says that a row has ", contents().dim, " values, but then ",
                    Warning(), ". If that is right, pass --dim=", contents().dim);
   }
@@ -95,7 +104,10 @@ class TextReader final : public WordReader {
     return Prefixed(status, "line ", cursor_.line_number(), ": ");
   }
 
+  bool has_header_;
   bool dim_given_;
+  // Tokens such as "0.5". If most are, the file is a bare matrix and they are its first column.
+  int64_t fractions_ = 0;
   // Rows with more numbers than dim. A token may be "route 66", but most being so is a wrong dim.
   int64_t long_rows_ = 0;
   std::string first_long_row_;
@@ -167,7 +179,7 @@ absl::StatusOr<std::unique_ptr<Reader>> OpenAfterHeader(Cursor cursor, int64_t r
   if (IsBinary(cursor, dim)) {
     return std::make_unique<BinaryReader>(std::move(cursor), "word2vec binary", rows, dim);
   }
-  return std::make_unique<TextReader>(std::move(cursor), "word2vec text", rows, dim, dim_given);
+  return std::make_unique<TextReader>(std::move(cursor), rows, dim, /*has_header=*/true, dim_given);
 }
 
 absl::StatusOr<int64_t> InferDim(absl::string_view line) {
@@ -176,10 +188,6 @@ absl::StatusOr<int64_t> InferDim(absl::string_view line) {
   const absl::StatusOr<absl::string_view> token = ParseRow(line, values);
   if (!token.ok()) {
     return Prefixed(token.status(), dim > 0 ? "" : "it is not safetensors, .npy or word vectors: ");
-  }
-  if (IsFraction(*token)) {
-    return Invalid("it starts with the number ", Quoted(*token),
-                   ". If that is a token, pass --dim=", dim, "; save rows without tokens as .npy");
   }
   return dim;
 }
@@ -212,7 +220,8 @@ absl::StatusOr<std::unique_ptr<Reader>> OpenWordVectors(const Input& file, int d
   RETURN_IF_ERROR(Prefixed(found.status(), "line ", cursor.line_number(), ": "));
   ASSIGN_OR_RETURN(rows, CountLines(start));
   RETURN_IF_ERROR(CheckShape(rows, *found));
-  return std::make_unique<TextReader>(std::move(start), "GloVe text", rows, *found, dim != 0);
+  return std::make_unique<TextReader>(std::move(start), rows, *found, /*has_header=*/false,
+                                      dim != 0);
 }
 
 }  // namespace embedserve::formats
