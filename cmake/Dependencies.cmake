@@ -1,3 +1,5 @@
+# Without this, the flags change when CMake runs a second time, and everything is rebuilt.
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(absl CONFIG REQUIRED)
 if(absl_VERSION VERSION_GREATER_EQUAL 20250814)

@@ -14,17 +14,16 @@ prefix=$CACHE/image
 need_packages binutils cmake ninja-build ccache pkg-config librandom123-dev
 # CUDA 12 rather than 13, because it runs on older drivers too.
 need_conda_env image gcc=14 gxx=14 sysroot_linux-64=2.28 cuda-nvcc=12 \
-  libgrpc=1 libhwy=1 spdlog=1 xxhash=0.8 patchelf
+  libgrpc=1 libhwy=1 spdlog=1 xxhash=0.8 zlib=1 patchelf
 
 # conda-forge lacks Random123. The link keeps the rest of /usr/include out of this build.
-mkdir -p "$build/include"
-ln -sfn /usr/include/Random123 "$build/include/Random123"
+ln -sfn /usr/include/Random123 "$prefix/include/Random123"
 
 export PATH=$prefix/bin:$PATH CC=$prefix/bin/gcc CXX=$prefix/bin/g++
 export CUDACXX=$prefix/bin/nvcc CUDAHOSTCXX=$prefix/bin/g++
 unset LIBRARY_PATH CPATH
 configure default -B "$build" -DEMBEDSERVE_CUDA=ON -DEMBEDSERVE_TESTS=OFF \
-  -DCMAKE_PREFIX_PATH="$prefix" -DRANDOM123_INCLUDE_DIR="$build/include"
+  -DCMAKE_PREFIX_PATH="$prefix"
 cmake --build "$build" --target bin/embedserve bin/embedctl
 
 mkdir -p "$image/bin" "$image/lib"
