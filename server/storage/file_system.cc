@@ -71,7 +71,7 @@ class PosixFile final : public File {
   absl::Status SyncAll() { return Check(fsync(fd_), "sync", path_); }
 
   absl::Status WriteBehind(int64_t end) override {
-    constexpr int64_t kWindow = 32 << 20;
+    constexpr int64_t kWindow = 8 << 20;  // A sync of the log has to wait for this much.
     int result =
         sync_file_range(fd_, std::max<int64_t>(end - kWindow, 0), 0, SYNC_FILE_RANGE_WRITE);
     if (result == 0 && end > kWindow) {

@@ -1,6 +1,8 @@
 #include "server/storage/snapshot_reader.h"
 
 #include <algorithm>
+#include <array>
+#include <future>
 #include <numeric>
 #include <utility>
 
@@ -151,19 +153,28 @@ absl::Status SnapshotReader::LoadTable(const format::Table& saved, Table& table,
   if (saved.has_weights()) {
     ASSIGN_OR_RETURN(table.progress.weights, table.NewWeights(shards, lanes));
   }
-  std::vector<std::byte> bytes;
-  for (const bool swept : {true, false}) {
-    for (const format::Block& block : saved.blocks()) {
-      if (block.has_first() != swept) continue;
-      RETURN_IF_ERROR(ReadBlock(saved, block, bytes));
-      Arena arena;
-      const std::span<uint32_t> positions = arena.New<uint32_t>(block.count());
-      if (!GetPositions(block, bytes.data(), table.layout(), positions)) {
-        return Damaged(*file_, block.offset(), "a block lies outside its table");
-      }
-      RETURN_IF_ERROR(Put(table, static_cast<Plane>(block.plane()), positions,
-                          bytes.data() + ListBytes(block), lanes, arena));
+  std::vector<format::Block> blocks(saved.blocks().begin(), saved.blocks().end());
+  std::ranges::stable_partition(blocks, &format::Block::has_first);
+
+  // One block is read while the one before it is stored.
+  std::array<std::vector<std::byte>, 2> buffers;
+  const auto read = [&](size_t i) {
+    if (i == blocks.size()) return std::future<absl::Status>();
+    return std::async([&, i] { return ReadBlock(saved, blocks[i], buffers[i % 2]); });
+  };
+  std::future<absl::Status> next = read(0);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    RETURN_IF_ERROR(next.get());
+    next = read(i + 1);
+    const format::Block& block = blocks[i];
+    const std::byte* bytes = buffers[i % 2].data();
+    Arena arena;
+    const std::span<uint32_t> positions = arena.New<uint32_t>(block.count());
+    if (!GetPositions(block, bytes, table.layout(), positions)) {
+      return Damaged(*file_, block.offset(), "a block lies outside its table");
     }
+    RETURN_IF_ERROR(Put(table, static_cast<Plane>(block.plane()), positions,
+                        bytes + ListBytes(block), lanes, arena));
   }
   return absl::OkStatus();
 }

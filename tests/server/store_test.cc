@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstddef>
 #include <string>
 
 #include "server/storage/framing.h"
+#include "tests/kernels/simulator/simulator.h"
 #include "tests/server/stored_tables.h"
 
 namespace embedserve::server {
@@ -23,6 +25,8 @@ class StoreTest : public ::testing::Test {
     ASSERT_OK(tables->Weigh(1));
     ASSERT_OK(tables->Push(2));
   }
+
+  void TearDown() override { simulator::Restore(); }
 
   absl::Status Reopen(Crash crash = Crash::kLosesNone, Durability durability = Durability::kFsync,
                       const std::string& devices = "cpu") {
@@ -159,6 +163,46 @@ TEST_F(StoreTest, ADamagedSnapshotRestoresNothing) {
   EXPECT_THAT(tables->Restore("s").ToString(), HasSubstr("s.snapshot is damaged at offset 32"));
   EXPECT_EQ(tables->State(), state);
   ASSERT_OK(tables->Push(4));
+}
+
+TEST_F(StoreTest, WithNoRoomForBothARestoreReplacesTheTablesInPlace) {
+  ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kFsync, "cuda:0"));
+  ASSERT_OK(tables->CreateLarge(/*mebibytes=*/16));
+  ASSERT_OK(tables->Snapshot("s"));
+  const std::string saved = tables->State();
+  ASSERT_OK(tables->Push(3));
+  const std::string state = tables->State();
+  size_t memory = size_t{16} << 30;
+  while (tables->FreeBytes() > 12 << 20) {
+    simulator::SetDeviceMemory(0, memory -= tables->FreeBytes() / 4);
+  }
+
+  files.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
+  EXPECT_TRUE(absl::IsDataLoss(tables->Restore("s")));
+  EXPECT_TRUE(tables->State() == state);
+  files.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
+  ASSERT_OK(tables->Restore("s"));
+  EXPECT_TRUE(tables->State() == saved);
+}
+
+TEST_F(StoreTest, AfterADeviceFailsWithinAWriteARestartHasEveryAcknowledgedOne) {
+  ASSERT_OK(tables->Snapshot("s"));
+  ASSERT_OK(tables->Push(3));
+  const std::string want = tables->State();
+  int stopped = 0;
+  for (int call = 0;; ++call) {
+    ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kFsync, "cuda:0"));
+    ASSERT_OK(tables->Restore("s"));
+    simulator::FailCall(call);
+    const absl::Status status = tables->Push(1000 + call, /*like=*/3);
+    if (simulator::FailurePending()) break;
+    ASSERT_FALSE(status.ok());
+    stopped += static_cast<int>(!tables->store().SyncLog().ok());
+    ASSERT_OK(Reopen(Crash::kLosesAll));
+    ASSERT_OK(tables->Push(1000 + call, 3));
+    ASSERT_EQ(tables->State(), want);
+  }
+  EXPECT_GT(stopped, 0);
 }
 
 TEST_F(StoreTest, ProcessDurabilitySurvivesAKillButNotAPowerCut) {

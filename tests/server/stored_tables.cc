@@ -57,8 +57,16 @@ absl::Status StoredTables::Create(const std::string& table) {
   return Run(CreateTable::Prepare(*request, catalog_));
 }
 
-absl::Status StoredTables::Push(int number) {
-  ASSIGN_OR_RETURN(auto gradients, Gradients::Parse(MakePush(number), catalog_));
+absl::Status StoredTables::CreateLarge(int mebibytes) {
+  const auto request = Make<v1::CreateTableRequest>(
+      "table { name: 'large' rows: $0 dim: 8192 initializer {uniform {}} }", 32 * mebibytes);
+  return Run(CreateTable::Prepare(*request, catalog_));
+}
+
+absl::Status StoredTables::Push(int number, std::optional<int> like) {
+  const auto request = MakePush(like.value_or(number));
+  request->mutable_write_id()->set_sequence(number);
+  ASSIGN_OR_RETURN(auto gradients, Gradients::Parse(request, catalog_));
   return Run(Push::Prepare(std::move(gradients), catalog_));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "server/storage/store.h"
@@ -18,9 +19,10 @@ class StoredTables {
 
   // Tables "a" (float16, Adam, three partitions) and "b" (float32, row-wise Adagrad).
   absl::Status Create(const std::string& table);
+  absl::Status CreateLarge(int mebibytes);
   // Each of these has the write id `number`.
-  absl::Status Push(int number);  // To both tables.
-  absl::Status Step(int number);  // Of two ranks.
+  absl::Status Push(int number, std::optional<int> like = {});  // To both tables.
+  absl::Status Step(int number);                                // Of two ranks.
   absl::Status Upsert(int number);
   absl::Status Weigh(int number);
   absl::Status Drop(const std::string& table, int number);
@@ -32,6 +34,7 @@ class StoredTables {
   // Every bit of every table, in an order that does not depend on the shards.
   std::string State() const;
 
+  int64_t FreeBytes() const { return catalog_.shards().FreeBytes(); }
   Store& store() { return *store_; }
 
  private:
