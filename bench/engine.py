@@ -12,21 +12,23 @@ from numpy.typing import NDArray
 _DTYPES = {"float32": 1, "float16": 2, "int32": 5, "int64": 6}
 
 
+def load_messages(build: Path) -> dict[str, Any]:
+    files = descriptor_pb2.FileDescriptorSet.FromString((build / "embedserve.binpb").read_bytes())
+    return dict(message_factory.GetMessages(files.file))
+
+
 def tensor(array: NDArray[Any]) -> dict[str, Any]:
     return {"dtype": _DTYPES[array.dtype.name], "shape": array.shape, "data": array.tobytes()}
 
 
 def array(packed: Any) -> NDArray[Any]:  # noqa: ANN401
     dtype = next(name for name, number in _DTYPES.items() if number == packed.dtype)
-    return np.frombuffer(packed.data, dtype).reshape(packed.shape).copy()
+    return np.frombuffer(packed.data, dtype).reshape(packed.shape)
 
 
 class Engine:
     def __init__(self, build: Path, devices: str) -> None:
-        files = descriptor_pb2.FileDescriptorSet.FromString(
-            (build / "embedserve.binpb").read_bytes()
-        )
-        self._messages = message_factory.GetMessages(files.file)
+        self._messages = load_messages(build)
         self._folder = tempfile.TemporaryDirectory()
         self._saved = 0
         self._process = subprocess.Popen(

@@ -1,15 +1,18 @@
 """The kernels beside PyTorch's. Each result is checked against PyTorch's before it is timed."""
 
 import contextlib
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from engine import Engine, array, tensor
-from timing import compare, timed
-from workloads import Batch, Workload, sampling_weights
+from timing import compare, print_row, timed
+from workloads import Batch, Workload, dlrm, ragged, sampling_weights, uniform
 
 torch.sparse.check_sparse_tensor_invariants.disable()  # Its default, which it warns about.
 
@@ -117,3 +120,23 @@ def sampling(engine: Engine) -> None:
     rows = sampling_weights(256, 32768)
     peer = torch.from_numpy(rows)
     draws("Multinomial, 256 x 32,768, 16 distinct", engine, peer, 16, True, weights=tensor(rows))
+
+
+def run(build: Path, devices: str, wanted: re.Pattern[str]) -> None:
+    rows: dict[str, Callable[[str, Engine, Workload], None]] = {
+        "Bag": partial(bag, dtype="float32"),
+        "Bag, fp16": partial(bag, dtype="float16"),
+        "Bag with padding_idx": partial(bag, dtype="float32", padding_idx=0),
+        "Backward + SGD": partial(backward, kind="SGD"),
+        "Backward + Adagrad": partial(backward, kind="Adagrad"),
+    }
+    inputs = {"dlrm": dlrm(), "uniform": uniform(), "ragged": ragged()}
+    print()
+    print_row("Kernel, ms", "PyTorch", "embedserve", "Ratio", rule=True)
+    with contextlib.closing(Engine(build, devices)) as engine:
+        for row, measure in rows.items():
+            for name, workload in inputs.items():
+                if wanted.search(f"{row}: {name}"):
+                    measure(f"{row}: {name}", engine, workload)
+        if wanted.search("sampling draws multinomial"):
+            sampling(engine)

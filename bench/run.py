@@ -1,50 +1,38 @@
 """Times embedserve beside its peers, and prints the ratios."""
 
 import argparse
-import contextlib
-import functools
 import re
-from collections.abc import Callable
+import warnings
 from pathlib import Path
 
+import service
+import storage
 import torch
-import workloads
-from engine import Engine
-from timing import heading
 
 import kernels
 
-ROWS: dict[str, Callable[[str, Engine, workloads.Workload], None]] = {
-    "Bag": functools.partial(kernels.bag, dtype="float32"),
-    "Bag, fp16": functools.partial(kernels.bag, dtype="float16"),
-    "Bag with padding_idx": functools.partial(kernels.bag, dtype="float32", padding_idx=0),
-    "Backward + SGD": functools.partial(kernels.backward, kind="SGD"),
-    "Backward + Adagrad": functools.partial(kernels.backward, kind="Adagrad"),
-}
+PARTS = ("kernels", "service", "storage")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--devices", default="cpu", help="ours; the peers run on the CPU")
-    parser.add_argument("--only", default="", help="a pattern for the rows to run")
+    parser.add_argument("--only", default="", help="a pattern for the kernel rows to run")
     arguments = parser.parse_args()
-    wanted = re.compile(arguments.only, re.IGNORECASE).search
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    warnings.filterwarnings("ignore", ".*not writable")  # Replies are only read.
 
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
-    heading("Kernel", "PyTorch")
-    inputs = {
-        "dlrm": workloads.dlrm(),
-        "uniform": workloads.uniform(),
-        "ragged": workloads.ragged(),
-    }
-    with contextlib.closing(Engine(arguments.build.resolve(), arguments.devices)) as engine:
-        for row, run in ROWS.items():
-            for name, workload in inputs.items():
-                if wanted(f"{row}: {name}"):
-                    run(f"{row}: {name}", engine, workload)
-        if wanted("sampling draws multinomial"):
-            kernels.sampling(engine)
+    build = arguments.build.resolve()
+    if "kernels" in arguments.parts:
+        kernels.run(build, arguments.devices, re.compile(arguments.only, re.IGNORECASE))
+    if "service" in arguments.parts:
+        service.run(build, arguments.devices)
+    if "storage" in arguments.parts:
+        storage.run(arguments.devices)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How two contenders are timed and reported."""
+"""How contenders are timed and reported."""
 
 import statistics
 import time
@@ -29,11 +29,14 @@ def medians(*timers: Timer, rounds: int = 3) -> list[float]:
     return [statistics.median(seen) for seen in times]
 
 
-def heading(title: str, peer: str) -> None:
-    print(f"\n| {title:<42} | {peer + ', ms':>12} | embedserve, ms | Ratio |")
-    print(f"|{'-' * 44}|{'-' * 13}:|{'-' * 15}:|------:|")
+def print_row(name: str, *cells: str | float, rule: bool = False) -> None:
+    """A row of a Markdown table. Numbers are seconds, and are shown as milliseconds."""
+    texts = [cell if isinstance(cell, str) else f"{cell * 1e3:.3g}" for cell in cells]
+    print(f"| {name:<38} | {' | '.join(f'{text:>10}' for text in texts)} |", flush=True)
+    if rule:
+        print(f"|{'-' * 40}|{('-' * 11 + ':|') * len(cells)}")
 
 
 def compare(name: str, peer: Timer, ours: Timer) -> None:
     theirs, mine = medians(peer, ours)
-    print(f"| {name:<42} | {theirs * 1e3:12.2f} | {mine * 1e3:14.3f} | {theirs / mine:5.1f} |")
+    print_row(name, theirs, mine, f"{theirs / mine:.1f}")

@@ -1,0 +1,92 @@
+"""Snapshots and restores of 2 GB, beside plain writes and reads of as much on the same disk."""
+
+import os
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from timing import print_row, timed
+
+import embedserve
+
+ROWS, DIM = 2_000_000, 128
+BYTES = ROWS * DIM * 8  # With Adagrad's state.
+BLOCK = 4 << 20
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    return timed(lambda _: work(*arguments))(0)
+
+
+def write_plainly(path: Path) -> None:
+    block = os.urandom(BLOCK)
+    with path.open("wb", buffering=0) as file:
+        for _ in range(BYTES // BLOCK):
+            file.write(block)
+        os.fdatasync(file)
+
+
+def read_plainly(path: Path) -> None:
+    block = bytearray(BLOCK)
+    with path.open("rb", buffering=0) as file:
+        while file.readinto(block):
+            pass
+
+
+def uncached(path: Path) -> Path:
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    return path
+
+
+def compare_speeds(client: embedserve.Client, folder: Path) -> None:
+    times = []
+    for _ in range(5):
+        write = seconds(write_plainly, folder / "plain")
+        read = seconds(read_plainly, uncached(folder / "plain"))
+        (folder / "plain").unlink()
+        save = seconds(client.snapshot, "s")
+        uncached(folder / "snapshots/s.snapshot")
+        times.append((write, save, read, seconds(client.restore, "s")))
+        client.delete_snapshot("s")
+    write, save, read, restore = (statistics.median(each) for each in zip(*times, strict=True))
+    print_row("MB/s", "Plain file", "embedserve", "Share", rule=True)
+    for name, plain, ours in [("Snapshot", write, save), ("Restore", read, restore)]:
+        print_row(
+            name, f"{BYTES / plain / 1e6:.0f}", f"{BYTES / ours / 1e6:.0f}", f"{plain / ours:.0%}"
+        )
+
+
+def compare_latencies(client: embedserve.Client, table: embedserve.Table) -> None:
+    rng, gradients = np.random.default_rng(0), np.ones((512, DIM), np.float32)
+
+    def report(name: str, more: Callable[[int], bool]) -> None:
+        lookups: list[float] = []
+        pushes: list[float] = []
+        while more(len(pushes)):
+            ids = rng.integers(ROWS, size=len(gradients))
+            lookups.append(seconds(table.lookup, ids))
+            pushes.append(seconds(table.push, ids, gradients))
+        print_row(name, *(f(each) for each in (lookups, pushes) for f in (statistics.median, max)))
+
+    print_row("512 ids, ms", "Lookup, median", "Worst", "Push, median", "Worst", rule=True)
+    report("Alone", lambda count: count < 500)
+    snapshot = client.submit(client.snapshot, "s")
+    report("During a snapshot", lambda _: not snapshot.done())
+    snapshot.result()
+
+
+def run(devices: str) -> None:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        embedserve.local_server(folder, devices=devices) as client,
+    ):
+        table = client.create_table("t", DIM, ROWS, optimizer=embedserve.Adagrad())
+        probe = table.lookup([ROWS - 1])
+        print()
+        compare_speeds(client, Path(folder))
+        assert (table.lookup([ROWS - 1]) == probe).all()
+        print()
+        compare_latencies(client, table)
