@@ -1,5 +1,6 @@
 #include "client/client_state.h"
 
+#include <algorithm>
 #include <random>
 
 #include "client/fork_guard.h"
@@ -58,25 +59,44 @@ absl::Status ClientState::Call(Method method, absl::StatusOr<Outgoing> request, 
 
 absl::Status ClientState::Write(Deadline& deadline,
                                 absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt) {
-  int64_t held = epoch;
-  if (held == kNoEpoch) {
-    ASSIGN_OR_RETURN(const v1::GetStatusResponse server, GetStatus(deadline));
-    held = static_cast<int64_t>(server.epoch());
-  }
+  RETURN_IF_ERROR(LearnEpoch(deadline));
   v1::WriteId id;
   id.set_client(client_id);
   id.set_sequence(++writes);
-  id.set_epoch(held);
+  id.set_epoch(epoch);
   int attempts = 0;
+  absl::Duration patience = std::max(options.resend_after, absl::Milliseconds(1));
   const absl::Status status = transport.Retry(deadline, [&] {
-    id.set_first_attempt(++attempts == 1);
-    return attempt(id);
+    while (true) {
+      id.set_first_attempt(++attempts == 1);
+      deadline.LimitAttempt(patience);
+      absl::Status result = attempt(id);
+      const bool slow = absl::IsUnavailable(result) && deadline.attempt_timed_out();
+      deadline.LimitAttempt(absl::InfiniteDuration());
+      if (!slow) return result;
+      patience *= 2;
+    }
   });
-  // The caller now hears of any restore, so its later writes are deliberate.
-  if (absl::IsAborted(status)) epoch.compare_exchange_strong(held, kNoEpoch);
+  if (absl::IsAborted(status)) return ExplainAbort(status, id.epoch(), deadline);
   if (attempts == 1 || !absl::IsResourceExhausted(status)) return status;
   return Prefixed(absl::UnavailableError(status.message()),
                   "the write may have been applied before its connection was lost; then ");
+}
+
+// Once the caller has been told of a restore, its later writes are deliberate.
+absl::Status ClientState::ExplainAbort(const absl::Status& status, uint64_t sent_epoch,
+                                       Deadline& deadline) {
+  const absl::StatusOr<v1::GetStatusResponse> server = GetStatus(deadline);
+  if (!server.ok() || server->epoch() == sent_epoch) return status;
+  epoch = static_cast<int64_t>(server->epoch());
+  return absl::AbortedError(
+      "the tables have been restored to an earlier state since this client last wrote, so the "
+      "write "
+      "was refused; later ones will be accepted");
+}
+
+absl::Status ClientState::LearnEpoch(Deadline& deadline) {
+  return epoch == kNoEpoch ? GetStatus(deadline).status() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::GetStatusResponse> ClientState::GetStatus(Deadline& deadline) {

@@ -50,6 +50,11 @@ struct ClientState {
   absl::Status Write(Deadline& deadline,
                      absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt);
 
+  absl::Status ExplainAbort(const absl::Status& status, uint64_t sent_epoch, Deadline& deadline);
+
+  // Comes before a client's first read of rows or write, so that no restore falls between
+  // unnoticed.
+  absl::Status LearnEpoch(Deadline& deadline);
   // Takes the server's epoch too, if none is held.
   absl::StatusOr<v1::GetStatusResponse> GetStatus(Deadline& deadline);
   // Renews `dims` too.

@@ -40,11 +40,13 @@ absl::Status Deadline::Check() {
     next_poll_ = now + kPollInterval;
     if (interrupted_()) status_ = absl::CancelledError("the call was cancelled");
   }
+  if (status_.ok() && now >= attempt_end_) return absl::UnavailableError("it did not answer");
   return status_;
 }
 
 absl::Duration Deadline::Patience() const {
-  return std::clamp(std::min(end_, next_poll_) - SteadyNow(), absl::ZeroDuration(), absl::Hours(1));
+  return std::clamp(std::min({end_, attempt_end_, next_poll_}) - SteadyNow(), absl::ZeroDuration(),
+                    absl::Hours(1));
 }
 
 }  // namespace embedserve

@@ -26,11 +26,16 @@ class Deadline {
   // How long to wait before the next Check.
   absl::Duration Patience() const;
 
+  // Until the next call of this, Check says UNAVAILABLE once `limit` has passed.
+  void LimitAttempt(absl::Duration limit) { attempt_end_ = SteadyNow() + limit; }
+  bool attempt_timed_out() const { return SteadyNow() >= attempt_end_; }
+
   void Restart() { end_ = SteadyNow() + timeout_; }
 
  private:
   absl::Duration timeout_;
   absl::Duration end_;
+  absl::Duration attempt_end_ = absl::InfiniteDuration();
   absl::Duration next_poll_;
   std::function<bool()> interrupted_;
   absl::Status status_;

@@ -16,6 +16,8 @@ absl::Status TooLarge(absl::string_view what, int64_t bytes) {
 // Builds one request. After the first failure it does nothing, and Finish reports that.
 class Encoder {
  public:
+  explicit Encoder(bool may_lend = true) : may_lend_(may_lend) {}
+
   WireMessage Write(const Batch& batch, const Piece* piece) {
     v1::Batch header;
     header.mutable_features()->Reserve(static_cast<int>(batch.features.size()));
@@ -109,7 +111,7 @@ class Encoder {
     }
     const void* data = static_cast<const char*>(view.data()) + range.begin * element;
     std::shared_ptr<void> copy;
-    if (!IsContiguous(view)) {
+    if (!may_lend_ || !IsContiguous(view)) {
       ASSIGN_OR_RETURN(copy, Gather(view, range));
       data = copy.get();
     }
@@ -135,6 +137,7 @@ class Encoder {
     return loan_;
   }
 
+  bool may_lend_;
   absl::Status status_;
   std::shared_ptr<absl::Notification> returned_;
   std::shared_ptr<void> loan_;
@@ -207,7 +210,7 @@ absl::StatusOr<Outgoing> Encode(const std::vector<UpsertRequest>& requests, cons
 }
 
 absl::StatusOr<Outgoing> EncodeImportRows(const ArrayView& rows) {
-  Encoder encoder;
+  Encoder encoder(/*may_lend=*/false);
   WireMessage message;
   encoder.Add(message, v1::ImportTableRequest::kRowsFieldNumber, "rows", rows);
   return encoder.Finish(std::move(message));

@@ -155,7 +155,6 @@ absl::Status Link::Upload(const std::string& method, NextRequest next, Deadline&
     deadline.Restart();
     stream.Write(*request.bytes, {});
     open = stream.Await(deadline);
-    Release(request);
     RETURN_IF_ERROR(deadline.Check());
   }
   if (grpc::ByteBuffer reply; stream.Read(reply, deadline)) RETURN_IF_ERROR(on_reply(reply));

@@ -41,6 +41,7 @@ class Link {
                     OnReply on_reply);
 
   // A call of its own, with the requests that `next` gives until it gives none, and one reply.
+  // They must lend nothing, as gRPC may keep one until the call is over.
   absl::Status Upload(const std::string& method, NextRequest next, Deadline& deadline,
                       OnReply on_reply);
 

@@ -77,6 +77,7 @@ absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
                                             const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   ClientState& state = *state_;
+  RETURN_IF_ERROR(state.LearnEpoch(deadline));
   Attempt<LookupResult> result = WithDims<LookupResult>(
       state, request.batch, deadline, [&](std::span<const int> dims) -> Attempt<LookupResult> {
         const std::vector<Piece> pieces =

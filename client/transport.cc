@@ -60,9 +60,10 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
     status = Explain(method.name.empty()
                          ? link->Exchange(*request->bytes, deadline, note_reply)
                          : link->Call(PathOf(method), *request->bytes, deadline, note_reply));
-    return answered || method.sending != Method::kRepeatable ? absl::OkStatus() : status;
+    return answered ? absl::OkStatus() : status;  // What has been passed on cannot be repeated.
   };
-  const absl::Status gave_up = Retry(deadline, attempt);
+  const absl::Status gave_up =
+      method.sending == Method::kRepeatable ? Retry(deadline, attempt) : attempt();
   link->Release(*request);
   // A new link connects at once, where a broken one would wait out its back-off.
   if (!IsLost(status) && !absl::IsDeadlineExceeded(status)) Release(std::move(link));

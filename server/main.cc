@@ -122,7 +122,10 @@ absl::Status Serve() {
   spdlog::info("version {} listening on {}:{}", EMBEDSERVE_VERSION,
                listen.substr(0, listen.rfind(':')), server->port());
 
-  while (sem_wait(&stop_requested) != 0) {
+  for (bool healthy = true;;) {
+    const timespec tick = absl::ToTimespec(absl::Now() + absl::Milliseconds(250));
+    if (sem_timedwait(&stop_requested, &tick) == 0) break;
+    if (healthy != engine->catalog().available().ok()) server->SetServing(healthy = !healthy);
   }
   spdlog::info("draining");
   engine->Drain(absl::Now() + options.grace);

@@ -21,6 +21,11 @@ namespace embedserve::server {
 struct Caller {
   absl::Time deadline = absl::InfiniteFuture();
   std::atomic<bool> cancelled = false;
+
+  absl::Status Check(absl::Time now) const {
+    if (deadline <= now) return absl::DeadlineExceededError("the deadline passed in the queue");
+    return cancelled ? absl::CancelledError("cancelled in the queue") : absl::OkStatus();
+  }
 };
 
 struct BatcherOptions {
@@ -110,14 +115,9 @@ class Batcher {
   void Execute(int lane, std::vector<Request> batch) {
     const absl::Time now = absl::Now();
     std::erase_if(batch, [now](const Request& request) {
-      if (request.caller->deadline <= now) {
-        request.done(absl::DeadlineExceededError("the deadline passed in the queue"));
-      } else if (request.caller->cancelled) {
-        request.done(absl::CancelledError("cancelled in the queue"));
-      } else {
-        return false;
-      }
-      return true;
+      const absl::Status wanted = request.caller->Check(now);
+      if (!wanted.ok()) request.done(wanted);
+      return !wanted.ok();
     });
     if (batch.empty()) return;
     std::vector<Work*> work;

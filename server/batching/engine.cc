@@ -22,14 +22,18 @@ Engine::Engine(Shards shards, const BatcherOptions& reads)
           }) {}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(Shards shards, const BatcherOptions& reads,
-                                                     const StoreOptions& storage) {
+                                                     StoreOptions storage) {
   std::unique_ptr<Engine> engine(new Engine(std::move(shards), reads));
   for (int i = 0; i < reads.lanes; ++i) {
     ASSIGN_OR_RETURN(Lanes lanes, Lanes::Open(engine->catalog_.shards()));
     engine->readers_.emplace_back(engine->catalog_, std::move(lanes));
   }
-  ASSIGN_OR_RETURN(engine->store_, Store::Open(storage, engine->catalog_));
   Engine* self = engine.get();
+  storage.on_restore = [self] {
+    self->staging_.AbortAll(
+        absl::AbortedError("a snapshot was restored; the step was not applied"));
+  };
+  ASSIGN_OR_RETURN(self->store_, Store::Open(storage, self->catalog_));
   self->store_work_.emplace(absl::Milliseconds(100), [self] { self->CheckpointIfDue(); });
   self->step_expiry_.emplace(absl::Milliseconds(100),
                              [self] { self->staging_.Expire(absl::Now()); });
@@ -44,6 +48,7 @@ void Engine::Submit(Read& read, const Caller& caller, Done done) {
 }
 
 void Engine::Submit(Mutation& mutation, const Caller& caller, Done done) {
+  mutation.still_wanted = [&caller] { return caller.Check(absl::Now()); };
   writes_.Submit(mutation, caller, std::move(done));
 }
 
@@ -74,10 +79,11 @@ void Engine::Commit(const Staging::Vote& request, const Caller& caller, Staging:
   const uint64_t step_id = request->step_id();
   if (request->has_write_id()) {
     // The ledger has a write from the moment it is logged; until it is applied, so has the staging.
-    const std::optional<int64_t> applied =
-        store_->Recall(request->write_id()).value_or(std::nullopt);
-    if (applied && !staging_.IsCommitting(step_id))
-      return done(Staging::Outcome{.saturated = *applied});
+    const absl::StatusOr<std::optional<int64_t>> applied = store_->Recall(request->write_id());
+    if (!applied.ok()) return done(applied.status());
+    if (*applied && !staging_.IsCommitting(step_id)) {
+      return done(Staging::Outcome{.saturated = **applied});
+    }
   }
   auto shares = staging_.Join(Staging::Purpose::kCommit, request, std::move(done), absl::Now());
   if (!shares) return;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,7 +26,7 @@ class Engine {
   using Done = std::function<void(absl::Status)>;
 
   static absl::StatusOr<std::unique_ptr<Engine>> Open(Shards shards, const BatcherOptions& reads,
-                                                      const StoreOptions& storage);
+                                                      StoreOptions storage);
 
   const Catalog& catalog() const { return catalog_; }
   const Store& store() const { return *store_; }
@@ -41,6 +42,9 @@ class Engine {
 
   // Runs slow work on the store, one piece at a time, on a thread of its own.
   void WithStore(std::function<void(Store&)> work);
+
+  // Runs other slow work, likewise.
+  void InBackground(std::function<void()> work) { background_.Post(std::move(work)); }
 
   // The most threads that can be held inside Submit at once.
   int lanes() const { return static_cast<int>(readers_.size()) + kWriteLanes; }
@@ -70,6 +74,7 @@ class Engine {
   std::optional<Chores> store_work_;
   std::optional<Chores> log_syncs_;
   std::optional<Chores> step_expiry_;
+  Chores background_;
 };
 
 }  // namespace embedserve::server

@@ -24,6 +24,13 @@ int WorldSize(const v1::CommitStepRequest& vote) {
   return vote.has_rank() ? vote.rank().world_size() : 1;
 }
 
+bool IsRetry(const v1::CommitStepRequest& vote, const std::map<int, Staging::Vote>& votes) {
+  const auto earlier = votes.find(vote.rank().rank());
+  return earlier != votes.end() &&
+         earlier->second->write_id().client() == vote.write_id().client() &&
+         earlier->second->write_id().sequence() == vote.write_id().sequence();
+}
+
 absl::Status MissingRanks(const std::map<int, Staging::Vote>& votes) {
   constexpr size_t kMostNamed = 32;
   const int world_size = WorldSize(*votes.begin()->second);
@@ -67,8 +74,8 @@ absl::Status Staging::Add(std::shared_ptr<const Gradients> piece, absl::Time now
     return Exhausted("staged pushes are at their limit of ", max_bytes_, " bytes");
   }
   Step& step = steps_[name.step_id()];
-  step.last_call = now;
   if (step[Purpose::kCommit].complete) return absl::OkStatus();  // The commit will tell.
+  step.last_call = now;
   std::shared_ptr<const Gradients>& held = step.pieces[name.rank()][name.index()];
   const int64_t growth = Cost(piece) - Cost(held);
   held = std::move(piece);
@@ -104,12 +111,18 @@ std::optional<std::vector<Share>> Staging::Join(Purpose purpose, const Vote& vot
   Answers answers;
   const absl::MutexLock lock(&mutex_);
   Step& step = steps_[vote->step_id()];
-  step.last_call = now;
   Meeting& meeting = step[purpose];
+  if (meeting.complete && !IsRetry(*vote, meeting.votes) &&
+      meeting.outcome.value_or(Outcome()).ok()) {
+    answers.Add(std::move(done), Invalid("step_id ", vote->step_id(),
+                                         " belongs to another step; choose each at random"));
+    return std::nullopt;
+  }
   if (meeting.outcome) {
     answers.Add(std::move(done), *meeting.outcome);
     return std::nullopt;
   }
+  step.last_call = now;
   if (absl::Status valid = CheckVote(step, purpose, *vote); !valid.ok()) {
     answers.Add(std::move(done), std::move(valid));
     return std::nullopt;
@@ -148,10 +161,15 @@ void Staging::Settle(Purpose purpose, uint64_t step_id, const absl::StatusOr<Out
   Answers answers;
   const absl::MutexLock lock(&mutex_);
   Step& step = steps_[step_id];
+  if (!outcome.ok()) {  // Every rank is here to be told, and they may try again.
+    for (Done& done : std::exchange(step[purpose], {}).waiting)
+      answers.Add(std::move(done), outcome);
+    return;
+  }
   End(step, purpose, outcome, answers);
-  // With one rank's call given up, its retry starts afresh.
-  if (absl::IsCancelled(outcome.status()) || absl::IsDeadlineExceeded(outcome.status()))
-    steps_.erase(step_id);
+  if (purpose == Purpose::kMeasure) return;
+  const bool measuring = !step[Purpose::kMeasure].waiting.empty();
+  if (!measuring) steps_.erase(step_id);  // From here the ledger answers for it.
 }
 
 bool Staging::IsCommitting(uint64_t step_id) {
@@ -167,7 +185,7 @@ void Staging::End(Step& step, Purpose purpose, const absl::StatusOr<Outcome>& ou
                   Answers& answers) {
   Meeting& meeting = step[purpose];
   for (Done& done : meeting.waiting) answers.Add(std::move(done), outcome);
-  meeting = {.complete = true, .outcome = outcome};
+  meeting = {.votes = std::move(meeting.votes), .complete = true, .outcome = outcome};
   if (purpose == Purpose::kCommit) {
     step.pieces.clear();
     bytes_ -= std::exchange(step.bytes, 0);
@@ -194,6 +212,14 @@ void Staging::Expire(absl::Time now) {
     }
     bytes_ -= step.bytes;
     steps_.erase(entry++);
+  }
+}
+
+void Staging::AbortAll(const absl::Status& reason) {
+  Answers answers;
+  const absl::MutexLock lock(&mutex_);
+  for (auto& [id, step] : steps_) {
+    if (!step[Purpose::kCommit].complete) End(step, Purpose::kCommit, reason, answers);
   }
 }
 

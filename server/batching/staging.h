@@ -19,7 +19,7 @@ namespace embedserve::server {
 // Holds the pieces of steps, and the calls of ranks that wait for each other. Thread-safe.
 class Staging {
  public:
-  // How long a step, or the way it ended, is kept after its last call.
+  // How long a step is kept after its last call, also to tell a late rank why it was not applied.
   static constexpr absl::Duration kLifetime = absl::Minutes(1);
 
   enum class Purpose : uint8_t { kMeasure, kCommit };
@@ -50,6 +50,8 @@ class Staging {
 
   // Ends the steps that have waited too long for a rank, and forgets those left idle.
   void Expire(absl::Time now);
+  // Ends every step that is not being committed.
+  void AbortAll(const absl::Status& reason);
   // From now on, Expire ends every wait.
   void Close();
 

@@ -1,6 +1,7 @@
 #include "server/rpc/methods.h"
 
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "proto/status.h"
@@ -30,6 +31,18 @@ struct Answer {
     send(*call, Encode(*result));
   }
 
+  // A write can be invalid by now, as when its table has gone, and yet have been applied before.
+  template <class Request>
+  void Refuse(const Request& request, const absl::Status& status) const {
+    if constexpr (requires { request.write_id(); }) {
+      if (request.has_write_id() &&
+          engine.store().Recall(request.write_id()).value_or(std::nullopt)) {
+        return send(*call, {});
+      }
+    }
+    Fail(status);
+  }
+
   // Queues the work, and answers with its result. `request` is kept for it to point into.
   template <class Work>
   void After(absl::StatusOr<std::unique_ptr<Work>> prepared,
@@ -50,14 +63,15 @@ struct Answer {
 template <class Work, class Request>
 void Queue(Shared<Request> request, Answer answer) {
   auto prepared = Work::Prepare(*request, answer.engine.catalog());
+  if (!prepared.ok()) return answer.Refuse(*request, prepared.status());
   std::move(answer).After(std::move(prepared), std::move(request));
 }
 
 void ServePush(Shared<v1::PushRequest> request, Answer answer) {
   const Catalog& catalog = answer.engine.catalog();
-  const auto gradients = Gradients::Parse(std::move(request), catalog);
-  if (!gradients.ok()) return answer.Fail(gradients.status());
-  if (!(*gradients)->request().has_piece()) {
+  const auto gradients = Gradients::Parse(request, catalog);
+  if (!gradients.ok()) return answer.Refuse(*request, gradients.status());
+  if (!request->has_piece()) {
     return std::move(answer).After(Push::Prepare(*gradients, catalog));
   }
   const absl::Status staged = answer.engine.Stage(*gradients);
@@ -109,6 +123,7 @@ absl::StatusOr<v1::GetTableResponse> GetTable(const v1::GetTableRequest& request
 
 absl::StatusOr<v1::ListTablesResponse> ListTables(const v1::ListTablesRequest& /*request*/,
                                                   const Engine& engine) {
+  RETURN_IF_ERROR(engine.catalog().available());
   v1::ListTablesResponse response;
   for (const TableHandle& table : engine.catalog().List()) {
     *response.add_tables() = engine.catalog().Describe(*table);
@@ -148,7 +163,7 @@ Shared<Request> Parse(Call& call) {
 }
 
 void ServeExchange(Engine& engine, OpenStreams& streams, const CallHandle& call) {
-  streams.ReceiveNext(call, [&engine, &streams, &stream = *call] {
+  streams.ReceiveNext(call, absl::OkStatus(), [&engine, &streams, &stream = *call] {
     const Shared<v1::ExchangeRequest> request = Parse<v1::ExchangeRequest>(stream);
     if (request == nullptr) return;
     // A response's field has the number of its request's.
@@ -174,20 +189,28 @@ void ServeExchange(Engine& engine, OpenStreams& streams, const CallHandle& call)
   });
 }
 
-void ServeImport(Engine& engine, const CallHandle& handle, const std::shared_ptr<Import>& import) {
-  handle->Receive([&engine, &received_on = *handle, import](bool received) {
-    const CallHandle call = received_on.shared_from_this();
-    if (!received) return call->Finish(Invalid("the stream ended with no commit; nothing changed"));
-    const Shared<v1::ImportTableRequest> request = Parse<v1::ImportTableRequest>(*call);
+void CommitImport(Engine& engine, const CallHandle& call, const std::shared_ptr<Import>& import) {
+  engine.WithStore([&engine, call, import](Store& store) {
+    absl::Status status = call->caller().Check(absl::Now());
+    if (status.ok()) status = store.Adopt(*import);
+    if (!status.ok()) return call->Finish(status);
+    v1::ImportTableResponse response;
+    *response.mutable_table() = engine.catalog().Describe(*import->table());
+    call->SendLast(Encode(response));
+  });
+}
+
+void ServeImport(Engine& engine, OpenStreams& streams, const CallHandle& handle,
+                 const std::shared_ptr<Import>& import) {
+  const absl::Status unfinished = Invalid("the stream ended with no commit; nothing changed");
+  streams.ReceiveNext(handle, unfinished, [&engine, &streams, &stream = *handle, import] {
+    const Shared<v1::ImportTableRequest> request = Parse<v1::ImportTableRequest>(stream);
     if (request == nullptr) return;
-    engine.WithStore([&engine, call, import, request](Store& store) {
-      absl::Status status = import->Add(*request, engine.catalog());
-      if (status.ok() && !request->commit()) return ServeImport(engine, call, import);
-      if (status.ok()) status = store.Adopt(*import);
+    engine.InBackground([&engine, &streams, call = stream.shared_from_this(), import, request] {
+      const absl::Status status = import->Add(*request, engine.catalog());
       if (!status.ok()) return call->Finish(status);
-      v1::ImportTableResponse response;
-      *response.mutable_table() = engine.catalog().Describe(*import->table());
-      call->SendLast(Encode(response));
+      if (request->commit()) return CommitImport(engine, call, import);
+      ServeImport(engine, streams, call, import);
     });
   });
 }
@@ -218,8 +241,9 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams) {
     streams.Add(call);
     ServeExchange(engine, streams, call);
   };
-  const auto import = [&engine](const CallHandle& call) {
-    ServeImport(engine, call, std::make_shared<Import>());
+  const auto import = [&engine, &streams](const CallHandle& call) {
+    streams.Add(call);
+    ServeImport(engine, streams, call, std::make_shared<Import>());
   };
   return {
       {"CreateTable", Single(engine, Queue<CreateTable, v1::CreateTableRequest>)},

@@ -22,18 +22,19 @@ void OpenStreams::Add(const CallHandle& call) {
   calls_.push_back(call);
 }
 
-void OpenStreams::ReceiveNext(const CallHandle& call, std::function<void()> then) {
+void OpenStreams::ReceiveNext(const CallHandle& call, absl::Status at_end,
+                              std::function<void()> then) {
   call->idle = true;
   if (draining_) {
     EndIfIdle(*call);
     return;
   }
-  call->Receive([&call = *call, then = std::move(then)](bool received) {
+  call->Receive([&call = *call, at_end = std::move(at_end), then = std::move(then)](bool received) {
     if (!call.idle.exchange(false)) return;
     if (received) {
       then();
     } else {
-      call.Finish(absl::OkStatus());
+      call.Finish(at_end);
     }
   });
 }

@@ -16,8 +16,8 @@ class OpenStreams {
  public:
   void Add(const CallHandle& call);
 
-  // Runs `then` on the stream's next request. Ends the stream if there is none, or on a drain.
-  void ReceiveNext(const CallHandle& call, std::function<void()> then);
+  // Runs `then` on the stream's next request. If there is none, the stream ends with `at_end`.
+  void ReceiveNext(const CallHandle& call, absl::Status at_end, std::function<void()> then);
 
   // Ends each stream with UNAVAILABLE as soon as it is between requests. A request that crosses
   // with that answer is not executed.

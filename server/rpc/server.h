@@ -27,6 +27,8 @@ class Server {
   virtual ~Server() = default;
 
   virtual int port() const = 0;
+  // Sets what the health service says.
+  virtual void SetServing(bool serving) = 0;
 };
 
 }  // namespace embedserve::server

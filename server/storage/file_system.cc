@@ -25,6 +25,8 @@ absl::Status Check(int64_t result, const char* action, const Path& path) {
   return error == ENOENT ? status : absl::InternalError(status.message());
 }
 
+Path DraftOf(const Path& path) { return path.parent_path() / ".draft"; }
+
 class PosixFile final : public File {
  public:
   PosixFile(int fd, Path path) : fd_(fd), path_(std::move(path)) {}
@@ -96,9 +98,10 @@ class PosixFile final : public File {
 class Posix final : public FileSystem {
  public:
   absl::StatusOr<std::unique_ptr<File>> Open(const Path& path, Mode mode) override {
-    const int flags =
-        (mode == Mode::kRead ? O_RDONLY : O_RDWR) | (mode == Mode::kCreate ? O_CREAT | O_TRUNC : 0);
-    const int fd = open(path.c_str(), flags | O_CLOEXEC, 0600);
+    const int flags = (mode == Mode::kRead ? O_RDONLY : O_RDWR) |
+                      (mode == Mode::kCreate ? O_CREAT | O_TRUNC : 0) |
+                      (mode == Mode::kCreateFinal ? O_CREAT | O_EXCL : 0);
+    const int fd = open(path.c_str(), flags | O_CLOEXEC, mode == Mode::kCreateFinal ? 0400 : 0600);
     RETURN_IF_ERROR(Check(fd, "open", path));
     posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     return std::make_unique<PosixFile>(fd, path);
@@ -152,11 +155,18 @@ FileSystem& PosixFileSystem() {
 }
 
 absl::Status ReplaceFile(FileSystem& files, const Path& path, std::span<const std::byte> contents) {
-  const Path draft = path.parent_path() / ".draft";
-  ASSIGN_OR_RETURN(const auto file, files.Open(draft, FileSystem::Mode::kCreate));
+  RETURN_IF_ERROR(WriteDraft(files, path, contents));
+  return PublishDraft(files, path);
+}
+
+absl::Status WriteDraft(FileSystem& files, const Path& path, std::span<const std::byte> contents) {
+  ASSIGN_OR_RETURN(const auto file, files.Open(DraftOf(path), FileSystem::Mode::kCreate));
   RETURN_IF_ERROR(file->Write(0, contents));
-  RETURN_IF_ERROR(file->Sync());
-  RETURN_IF_ERROR(files.Rename(draft, path));
+  return file->Sync();
+}
+
+absl::Status PublishDraft(FileSystem& files, const Path& path) {
+  RETURN_IF_ERROR(files.Rename(DraftOf(path), path));
   return files.SyncFolder(path.parent_path());
 }
 

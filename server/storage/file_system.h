@@ -37,7 +37,12 @@ class File {
 // Thread-safe. A change to a folder may be lost in a crash until SyncFolder has returned.
 class FileSystem {
  public:
-  enum class Mode : uint8_t { kRead, kUpdate, kCreate };  // kCreate empties a file that exists.
+  enum class Mode : uint8_t {
+    kRead,
+    kUpdate,
+    kCreate,       // Empties a file that exists.
+    kCreateFinal,  // Makes a new file, which nothing can open for writing afterwards.
+  };
 
   virtual ~FileSystem() = default;
 
@@ -57,6 +62,9 @@ FileSystem& PosixFileSystem();
 
 // Gives `path` these contents, durably. A crash leaves them or the old ones.
 absl::Status ReplaceFile(FileSystem& files, const Path& path, std::span<const std::byte> contents);
+// Its two halves. Only a failure of the second leaves it unknown which contents the disk has.
+absl::Status WriteDraft(FileSystem& files, const Path& path, std::span<const std::byte> contents);
+absl::Status PublishDraft(FileSystem& files, const Path& path);
 
 template <class T>
 std::span<const std::byte> BytesOf(const T& value) {

@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "proto/status.h"
+#include "server/storage/framing.h"
 
 namespace embedserve::server {
 namespace {
@@ -54,11 +55,15 @@ absl::Status Log::Create(FileSystem& files, const Path& folder) {
 }
 
 absl::StatusOr<std::unique_ptr<Log>> Log::Open(FileSystem& files, const Path& folder,
-                                               uint64_t first, Segment::Replay replay) {
+                                               uint64_t first, Position reach,
+                                               Segment::Replay replay) {
   for (uint64_t number = first;; ++number) {
     ASSIGN_OR_RETURN(Segment segment, Segment::Open(files, PathOf(folder, number), replay));
     const std::shared_ptr<File> file = segment.file();
     if (!segment.sealed()) {
+      if (Position(number, segment.size()) < reach) {
+        return Damaged(*file, segment.size(), "the log went further when the server last stopped");
+      }
       RETURN_IF_ERROR(
           CheckNoneAfter(files, folder, number,
                          absl::StrCat(file->path().string(), " ends at offset ", segment.size())));
@@ -106,6 +111,12 @@ absl::StatusOr<uint64_t> Log::Rotate() {
   }
   RETURN_IF_ERROR(SyncFile(*sealed));
   return ++number_;
+}
+
+Log::Position Log::End() {
+  const absl::MutexLock syncing(&syncing_);
+  const absl::MutexLock lock(&mutex_);
+  return {number_, segment_.payloads_end()};
 }
 
 void Log::RemoveBefore(uint64_t segment) {

@@ -17,11 +17,15 @@ class Log {
  public:
   static constexpr uint64_t kFirstSegment = 1;
 
+  using Position = std::pair<uint64_t, int64_t>;  // A segment, and an offset in it.
+
   // Makes an empty log, unless `folder` has one with records, which is DATA_LOSS.
   static absl::Status Create(FileSystem& files, const Path& folder);
-  // Replays the segments from `first` on, and makes what it replayed durable.
+  // Replays the segments from `first` on, and makes what it replayed durable. It is DATA_LOSS if
+  // they end before `reach`.
   static absl::StatusOr<std::unique_ptr<Log>> Open(FileSystem& files, const Path& folder,
-                                                   uint64_t first, Segment::Replay replay);
+                                                   uint64_t first, Position reach,
+                                                   Segment::Replay replay);
 
   // A failure leaves no record, and a later append may succeed.
   absl::Status Append(Record& record);
@@ -29,6 +33,8 @@ class Log {
   absl::Status Sync();
   // Starts a new segment and returns its number. Nobody may append meanwhile.
   absl::StatusOr<uint64_t> Rotate();
+  // The end of the last write.
+  Position End();
   void RemoveBefore(uint64_t segment);
 
   // After a failed sync nothing is known about what is on disk, so all else fails until a restart.

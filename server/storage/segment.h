@@ -51,6 +51,7 @@ class Segment {
 
   const std::shared_ptr<File>& file() const { return file_; }
   int64_t size() const { return size_; }
+  int64_t payloads_end() const { return payloads_end_; }
   bool sealed() const { return sealed_; }
   // Whether a record with a payload has been appended or found since the last MarkSynced.
   bool dirty() const { return synced_ < payloads_end_; }

@@ -152,6 +152,7 @@ absl::Status SnapshotReader::LoadTable(const format::Table& saved, Table& table,
   table.ordered_steps = saved.step();
   if (saved.has_weights()) {
     ASSIGN_OR_RETURN(table.progress.weights, table.NewWeights(shards, lanes));
+    table.weighted = true;
   }
   std::vector<format::Block> blocks(saved.blocks().begin(), saved.blocks().end());
   std::ranges::stable_partition(blocks, &format::Block::has_first);

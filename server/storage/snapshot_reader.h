@@ -18,6 +18,7 @@ class SnapshotReader {
   // Reads just the manifest.
   static absl::StatusOr<SnapshotReader> Open(FileSystem& files, const Path& path);
 
+  uint64_t id() const { return manifest_.id(); }
   File& file() const { return *file_; }
   v1::Snapshot Describe(const std::string& name) const;
 

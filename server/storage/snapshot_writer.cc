@@ -19,9 +19,9 @@ uint32_t SlotsInBlock(const kernels::TableView& view) {
 }  // namespace
 
 SnapshotWriter::SnapshotWriter(const Catalog& catalog, std::span<const TableHandle> tables,
-                               File& file)
+                               uint64_t id, File& file)
     : catalog_(catalog), tables_(tables.begin(), tables.end()), file_(file) {
-  manifest_.set_id(RandomId());
+  manifest_.set_id(id);
   manifest_.set_created_unix_micros(absl::ToUnixMicros(absl::Now()));
   for (const TableHandle& table : tables_) {
     const int number = manifest_.tables_size();

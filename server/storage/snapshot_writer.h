@@ -30,7 +30,8 @@ inline constexpr int64_t kSnapshotBlockBytes = 4 << 20;
 class SnapshotWriter {
  public:
   // No write may be under way.
-  SnapshotWriter(const Catalog& catalog, std::span<const TableHandle> tables, File& file);
+  SnapshotWriter(const Catalog& catalog, std::span<const TableHandle> tables, uint64_t id,
+                 File& file);
 
   // Call it before applying `mutation`, from one thread at a time. A failure fails the snapshot.
   void Preserve(const Mutation& mutation, const Lanes& lanes);

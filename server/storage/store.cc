@@ -42,6 +42,7 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const StoreOptions& options, 
 absl::Status Store::Recover() {
   const absl::Time start = absl::Now();
   ASSIGN_OR_RETURN(const format::Root root, ReadOrCreateRoot());
+  root_ = root;
   RETURN_IF_ERROR(ledger_.Load(root.ledger()));
   std::vector<uint64_t> used;
   if (root.has_checkpoint()) {
@@ -61,7 +62,9 @@ absl::Status Store::Recover() {
     ++replayed;
     return writer_.Run(*decoded.mutation);
   };
-  ASSIGN_OR_RETURN(log_, Log::Open(files_, options_.folder / "log", root.segment(), replay));
+  ASSIGN_OR_RETURN(log_, Log::Open(files_, options_.folder / "log", root.segment(),
+                                   {root.end_segment(), root.end_offset()}, replay));
+  RETURN_IF_ERROR(NoteDurability());
   writer_.Start(*log_, options_.durability);
 
   // A killed server may have left this root in memory alone, and the one on disk needs its files.
@@ -73,11 +76,16 @@ absl::Status Store::Recover() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<format::Root> Store::ReadOrCreateRoot() const {
+absl::StatusOr<format::Root> Store::ReadOrCreateRoot() {
   format::Root root;
   const Path path = options_.folder / "root";
   const auto file = files_.Open(path, FileSystem::Mode::kRead);
   if (absl::IsNotFound(file.status())) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> checkpoints, files_.List(checkpoints_));
+    if (!checkpoints.empty()) {
+      return absl::DataLossError(
+          absl::StrCat(path.string(), " is missing, but there are checkpoints"));
+    }
     root.set_segment(Log::kFirstSegment);
     RETURN_IF_ERROR(Prefixed(Log::Create(files_, options_.folder / "log"), path.string(), ": "));
     RETURN_IF_ERROR(WriteRoot(root));
@@ -89,16 +97,53 @@ absl::StatusOr<format::Root> Store::ReadOrCreateRoot() const {
   return root;
 }
 
-absl::Status Store::WriteRoot(const format::Root& root) const {
+// If a server that kept no log has crashed, the tables have gone back in time, as in a restore.
+absl::Status Store::NoteDurability() {
+  const bool unlogged = options_.durability == Durability::kSnapshot;
+  if (!unlogged && !root_.unlogged()) return absl::OkStatus();
+  format::Root root = root_;
+  if (root.unlogged()) {
+    spdlog::warn(
+        "the last server kept no log and did not stop cleanly: its latest writes are lost");
+    root.mutable_ledger()->set_epoch(NextEpoch());
+    format::Ledger replayed = ledger_.Save();
+    replayed.set_epoch(root.ledger().epoch());
+    RETURN_IF_ERROR(ledger_.Load(replayed));
+  }
+  root.set_unlogged(unlogged);
+  return WriteRoot(root);
+}
+
+// From the clock, so that it differs from the epochs of other data directories too.
+uint64_t Store::NextEpoch() const {
+  return std::max<uint64_t>(ledger_.epoch() + 1, absl::ToUnixMillis(absl::Now()));
+}
+
+absl::Status Store::WriteRoot(const format::Root& root) {
+  RETURN_IF_ERROR(DraftRoot(root));
+  return PublishRoot(root);
+}
+
+absl::Status Store::PublishRoot(const format::Root& root) {
+  root_ = root;
+  return PublishDraft(files_, options_.folder / "root");
+}
+
+absl::Status Store::DraftRoot(const format::Root& root) const {
   const FileHeader header = FileHeader::New(kRootMagic);
   const std::string bytes =
       Trailer(root).insert(0, reinterpret_cast<const char*>(&header), sizeof header);
-  return ReplaceFile(files_, options_.folder / "root", std::as_bytes(std::span(bytes)));
+  return WriteDraft(files_, options_.folder / "root", std::as_bytes(std::span(bytes)));
 }
 
 absl::StatusOr<std::vector<TableHandle>> Store::LoadCheckpoint(uint64_t checkpoint) const {
   ASSIGN_OR_RETURN(const SnapshotReader reader,
                    SnapshotReader::Open(files_, CheckpointPath(checkpoint)));
+  if (reader.id() != checkpoint) {
+    return Damaged(reader.file(), 0,
+                   "it has been overwritten with another snapshot, perhaps through its other name "
+                   "in snapshots/");
+  }
   return reader.Load(catalog_.shards(), catalog_.Load());
 }
 
@@ -107,12 +152,13 @@ absl::StatusOr<Store::Cut> Store::MakeCut(uint64_t checkpoint) {
   ASSIGN_OR_RETURN(const uint64_t segment, log_->Rotate());
   cut.root.set_checkpoint(checkpoint);
   cut.root.set_segment(segment);
+  cut.root.set_unlogged(root_.unlogged());
   *cut.root.mutable_ledger() = ledger_.Save();
   return cut;
 }
 
 absl::Status Store::Commit(const Cut& cut) {
-  RETURN_IF_ERROR(WriteRoot(cut.root));
+  RETURN_IF_ERROR(PublishRoot(cut.root));
   committed_cost_ = cut.cost;
   committed_at_ = absl::ToUnixMicros(absl::Now());
   return absl::OkStatus();
@@ -153,7 +199,7 @@ void Store::Describe(v1::GetStatusResponse& status) const {
 
 bool Store::CheckpointIsDue(absl::Time now) const {
   const int64_t behind = writer_.cost() - committed_cost_;
-  if (behind == 0 || !log_->health().ok()) return false;
+  if (behind == 0 || !log_->health().ok() || !catalog_.available().ok()) return false;
   if (options_.durability == Durability::kSnapshot) {
     return now >= absl::FromUnixMicros(committed_at_) + options_.checkpoint_interval;
   }
@@ -162,8 +208,14 @@ bool Store::CheckpointIsDue(absl::Time now) const {
 
 absl::Status Store::Close() {
   SetDeadline(absl::InfiniteFuture());
-  const bool unlogged = options_.durability == Durability::kSnapshot;
-  return unlogged && writer_.cost() > committed_cost_ ? Checkpoint() : log_->Sync();
+  if (root_.unlogged() && writer_.cost() > committed_cost_) RETURN_IF_ERROR(Checkpoint());
+  RETURN_IF_ERROR(log_->Sync());
+  format::Root root = root_;
+  const auto [segment, offset] = log_->End();
+  root.set_end_segment(segment);
+  root.set_end_offset(offset);
+  root.set_unlogged(false);
+  return WriteRoot(root);
 }
 
 }  // namespace embedserve::server

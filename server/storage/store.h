@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,8 @@ struct StoreOptions {
   int64_t checkpoint_bytes = int64_t{1} << 30;
   // With no log, one is due this long after the last if anything has changed.
   absl::Duration checkpoint_interval = absl::Minutes(5);
+  // Called when a restore has dropped the old tables, so that whatever holds them can let go.
+  std::function<void()> on_restore = [] {};
 };
 
 // The data directory, which keeps a catalog's tables across restarts: a root file that names a
@@ -68,14 +71,18 @@ class Store {
   Store(const StoreOptions& options, Catalog& catalog);
 
   absl::Status Recover();
-  absl::StatusOr<format::Root> ReadOrCreateRoot() const;
-  absl::Status WriteRoot(const format::Root& root) const;
+  absl::StatusOr<format::Root> ReadOrCreateRoot();
+  absl::Status DraftRoot(const format::Root& root) const;
+  absl::Status PublishRoot(const format::Root& root);
+  absl::Status WriteRoot(const format::Root& root);
+  absl::Status NoteDurability();
+  uint64_t NextEpoch() const;
   absl::StatusOr<std::vector<TableHandle>> LoadCheckpoint(uint64_t checkpoint) const;
 
   // Within Writer::Pause.
   absl::StatusOr<Cut> MakeCut(uint64_t checkpoint);
   // Makes recovery start from `cut`.
-  absl::Status Commit(const Cut& cut);
+  absl::Status Commit(const Cut& cut);  // After DraftRoot.
   void RemoveAllBefore(const Cut& cut);
   void RemoveCheckpointsBut(const std::vector<uint64_t>& kept) const;
 
@@ -84,7 +91,10 @@ class Store {
                                absl::FunctionRef<absl::Status(File&)> write) const;
   absl::StatusOr<Cut> SaveTables();
   absl::Status Sweep(SnapshotWriter& snapshot) const;
-  absl::Status Replace(const SnapshotReader& snapshot, uint64_t checkpoint);
+  absl::Status Link(const Path& from, const Path& to) const;
+  absl::StatusOr<std::vector<TableHandle>> LoadForRestore(const SnapshotReader& snapshot);
+  absl::Status DropAllTables();
+  absl::Status Install(const std::vector<TableHandle>& tables, uint64_t checkpoint);
 
   Path CheckpointPath(uint64_t checkpoint) const;
   absl::StatusOr<Path> SnapshotPath(const std::string& name) const;
@@ -95,6 +105,7 @@ class Store {
   const Path snapshots_;
   Catalog& catalog_;
   std::unique_ptr<File> lock_;
+  format::Root root_;
   Ledger ledger_;
   std::unique_ptr<Log> log_;
   Writer writer_;

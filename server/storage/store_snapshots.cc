@@ -34,7 +34,7 @@ absl::StatusOr<Path> Store::SnapshotPath(const std::string& name) const {
 absl::Status Store::WriteCheckpoint(uint64_t checkpoint,
                                     absl::FunctionRef<absl::Status(File&)> write) const {
   const Path path = CheckpointPath(checkpoint);
-  ASSIGN_OR_RETURN(const auto file, files_.Open(path, FileSystem::Mode::kCreate));
+  ASSIGN_OR_RETURN(const auto file, files_.Open(path, FileSystem::Mode::kCreateFinal));
   absl::Status status = write(*file);
   if (status.ok()) status = files_.SyncFolder(checkpoints_);
   if (!status.ok()) files_.Remove(path).IgnoreError();
@@ -51,12 +51,13 @@ absl::Status Store::Sweep(SnapshotWriter& snapshot) const {
 absl::StatusOr<Store::Cut> Store::SaveTables() {
   const uint64_t checkpoint = RandomId();
   Cut cut;
+  RETURN_IF_ERROR(catalog_.available());
   RETURN_IF_ERROR(log_->Sync());  // So that little is left to sync within the pause.
   RETURN_IF_ERROR(WriteCheckpoint(checkpoint, [&](File& file) {
     std::optional<SnapshotWriter> snapshot;
     RETURN_IF_ERROR(writer_.Pause([&]() -> absl::Status {
       ASSIGN_OR_RETURN(cut, MakeCut(checkpoint));
-      writer_.Watch(&snapshot.emplace(catalog_, catalog_.List(), file));
+      writer_.Watch(&snapshot.emplace(catalog_, catalog_.List(), checkpoint, file));
       return absl::OkStatus();
     }));
     const absl::Status swept = Sweep(*snapshot);
@@ -66,14 +67,23 @@ absl::StatusOr<Store::Cut> Store::SaveTables() {
     }));
     return snapshot->Finish();
   }));
+  RETURN_IF_ERROR(DraftRoot(cut.root));
+  RETURN_IF_ERROR(Commit(cut));
   return cut;
 }
 
 absl::Status Store::Checkpoint() {
   ASSIGN_OR_RETURN(const Cut cut, SaveTables());
-  RETURN_IF_ERROR(Commit(cut));
   RemoveAllBefore(cut);
   return absl::OkStatus();
+}
+
+// Durably, and in place of any file at `to`.
+absl::Status Store::Link(const Path& from, const Path& to) const {
+  const Path draft = CheckpointPath(RandomId());
+  RETURN_IF_ERROR(files_.Link(from, draft));
+  RETURN_IF_ERROR(files_.Rename(draft, to));
+  return files_.SyncFolder(to.parent_path());
 }
 
 // The file is the new checkpoint too, under a second name.
@@ -86,12 +96,8 @@ absl::StatusOr<v1::CreateSnapshotResponse> Store::CreateSnapshot(
                      " exists; choose another name, or ask to overwrite it"));
   }
   ASSIGN_OR_RETURN(const Cut cut, SaveTables());
-  RETURN_IF_ERROR(Commit(cut));
   const absl::Cleanup tidy = [&] { RemoveAllBefore(cut); };
-  const Path draft = CheckpointPath(RandomId());
-  RETURN_IF_ERROR(files_.Link(CheckpointPath(cut.root.checkpoint()), draft));
-  RETURN_IF_ERROR(files_.Rename(draft, path));
-  RETURN_IF_ERROR(files_.SyncFolder(snapshots_));
+  RETURN_IF_ERROR(Link(CheckpointPath(cut.root.checkpoint()), path));
 
   v1::CreateSnapshotResponse response;
   ASSIGN_OR_RETURN(const SnapshotReader saved, SnapshotReader::Open(files_, path));
@@ -112,45 +118,64 @@ absl::StatusOr<v1::RestoreSnapshotResponse> Store::Restore(
     return absl::FailedPreconditionError(absl::StrCat(
         "snapshot ", Quoted(request.name()), " has been overwritten by another of that name"));
   }
-  const uint64_t checkpoint = RandomId();
   RETURN_IF_ERROR(snapshot->file().Sync());  // It may just have been copied here.
-  RETURN_IF_ERROR(files_.Link(path, CheckpointPath(checkpoint)));
-  RETURN_IF_ERROR(files_.SyncFolder(checkpoints_));
-  RETURN_IF_ERROR(Replace(*snapshot, checkpoint));
+  ASSIGN_OR_RETURN(const std::vector<TableHandle> tables, LoadForRestore(*snapshot));
+  RETURN_IF_ERROR(Link(path, CheckpointPath(snapshot->id())));
+  RETURN_IF_ERROR(Install(tables, snapshot->id()));
   response.set_epoch(ledger_.epoch());
   spdlog::info("restored snapshot {}; the epoch is now {}", request.name(), response.epoch());
   return response;
 }
 
 // The snapshot is loaded beside the tables if there is room. If not, they have to go first.
-absl::Status Store::Replace(const SnapshotReader& snapshot, uint64_t checkpoint) {
+absl::StatusOr<std::vector<TableHandle>> Store::LoadForRestore(const SnapshotReader& snapshot) {
   const Shards& shards = catalog_.shards();
   const auto load = [&] { return snapshot.Load(shards, std::vector<int64_t>(shards.size())); };
   const int64_t needed = snapshot.TableBytes();
   const int64_t free = shards.FreeBytes();
-  absl::StatusOr<std::vector<TableHandle>> tables =
-      Exhausted("the snapshot needs ", needed >> 20, " MiB, and ", free >> 20, " MiB are free");
-  if (needed <= free) tables = load();
-  const bool in_place =
-      absl::IsResourceExhausted(tables.status()) && needed <= free + catalog_.Bytes();
-  RETURN_IF_ERROR(in_place ? snapshot.Verify() : tables.status());
-  if (in_place && options_.durability == Durability::kSnapshot) RETURN_IF_ERROR(Checkpoint());
+  if (needed > free + catalog_.Bytes()) {
+    return Exhausted("the snapshot needs ", needed >> 20, " MiB, and there is room for ",
+                     (free + catalog_.Bytes()) >> 20);
+  }
+  if (needed <= free) {
+    absl::StatusOr<std::vector<TableHandle>> tables = load();
+    if (!absl::IsResourceExhausted(tables.status()) || catalog_.Bytes() == 0) return tables;
+  }
+  RETURN_IF_ERROR(snapshot.Verify());
+  RETURN_IF_ERROR(DropAllTables());
+  return load();
+}
 
+// They stay on disk, so that a restart brings them back if the restore does not succeed.
+absl::Status Store::DropAllTables() {
+  if (root_.unlogged()) RETURN_IF_ERROR(Checkpoint());
+  std::vector<std::weak_ptr<Table>> dropped;
+  RETURN_IF_ERROR(writer_.Pause([&] {
+    for (const TableHandle& table : catalog_.List()) dropped.push_back(table);
+    catalog_.Suspend(
+        "a restore is under way; if it has failed, restore again or restart the server");
+    return absl::OkStatus();
+  }));
+  options_.on_restore();
+  const absl::Time patience = absl::Now() + absl::Seconds(10);
+  while (!std::ranges::all_of(dropped, &std::weak_ptr<Table>::expired) && absl::Now() < patience) {
+    absl::SleepFor(absl::Milliseconds(5));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Store::Install(const std::vector<TableHandle>& tables, uint64_t checkpoint) {
   Cut cut;
   RETURN_IF_ERROR(writer_.Pause([&]() -> absl::Status {
     ASSIGN_OR_RETURN(cut, MakeCut(checkpoint));
-    cut.root.mutable_ledger()->set_epoch(ledger_.epoch() + 1);
-    if (in_place) {
-      catalog_.Suspend("a snapshot is being restored");
-      tables = load();
-    }
-    // Past this point, a failure leaves memory and disk in doubt of each other.
-    if (const absl::Status status = tables.ok() ? Commit(cut) : tables.status(); !status.ok()) {
-      if (in_place) catalog_.Suspend("a restore failed; restart the server");
-      log_->Fail(status);
+    cut.root.mutable_ledger()->set_epoch(NextEpoch());
+    RETURN_IF_ERROR(DraftRoot(cut.root));
+    if (const absl::Status status = Commit(cut); !status.ok()) {
+      log_->Fail(status);  // It is not known which tables a restart would give.
       return log_->health();
     }
-    catalog_.Replace(*tables);
+    options_.on_restore();
+    catalog_.Replace(tables);
     return ledger_.Load(cut.root.ledger());
   }));
   RemoveAllBefore(cut);
@@ -187,13 +212,16 @@ absl::Status Store::Adopt(const Import& import) {
   record.set_checkpoint(RandomId());
   if (options_.durability != Durability::kSnapshot) {
     RETURN_IF_ERROR(WriteCheckpoint(record.checkpoint(), [&](File& file) {
-      SnapshotWriter snapshot(catalog_, {&import.table(), 1}, file);
+      SnapshotWriter snapshot(catalog_, {&import.table(), 1}, record.checkpoint(), file);
       RETURN_IF_ERROR(Sweep(snapshot));
       return snapshot.Finish();
     }));
   }
   AdoptTable adopt(import.table(), record, &import);
-  return writer_.Run(adopt);
+  const absl::Status status = writer_.Run(adopt);
+  if (!status.ok() && log_->health().ok())
+    files_.Remove(CheckpointPath(record.checkpoint())).IgnoreError();
+  return status;
 }
 
 }  // namespace embedserve::server

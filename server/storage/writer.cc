@@ -85,13 +85,15 @@ absl::Status Writer::Order(Write& write) {
     }
     if (write.repeated != nullptr) return absl::OkStatus();
   }
+  if (mutation.still_wanted) RETURN_IF_ERROR(mutation.still_wanted());
+  RETURN_IF_ERROR(catalog_.available());
   ASSIGN_OR_RETURN(write.lanes, lanes_.Take());
   RETURN_IF_ERROR(mutation.Reserve(catalog_, *write.lanes));
   if (!write.record.empty()) RETURN_IF_ERROR(log_->Append(write.record));
   mutation.TakeTurn();
   for (const v1::WriteId* id : mutation.ids()) ledger_.Note(*id, 0);
   constexpr int64_t kLeastCost = 2048;
-  cost_ += kLeastCost;
+  cost_ += kLeastCost + mutation.discarded_bytes();
   for (const google::protobuf::Message* request : mutation.requests()) {
     cost_ += static_cast<int64_t>(request->ByteSizeLong());
   }

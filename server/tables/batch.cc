@@ -119,10 +119,11 @@ struct Jagged {
 absl::StatusOr<Batch> Batch::Parse(const v1::Batch& batch, const Catalog& catalog, Arena& arena) {
   if (batch.features().empty()) return Invalid("batch.features is empty: name at least one table");
   RETURN_IF_ERROR(CheckLimit("features", batch.features_size(), kMaxFeatures));
+  const std::shared_ptr<const TableNames> names = catalog.Names();
   Batch parsed;
   parsed.features.reserve(batch.features_size());
   for (int i = 0; i < batch.features_size(); ++i) {
-    ASSIGN_OR_RETURN(TableHandle table, catalog.Find(batch.features(i).table()));
+    ASSIGN_OR_RETURN(TableHandle table, names->Find(batch.features(i).table()));
     ASSIGN_OR_RETURN(const kernels::Pooling pooling, ParsePooling(batch, i));
     parsed.dim = i == 0 || parsed.dim == table->dim() ? table->dim() : 0;
     parsed.features.push_back({std::move(table), pooling});

@@ -7,12 +7,15 @@
 
 namespace embedserve::server {
 
-absl::StatusOr<TableHandle> Catalog::Find(absl::string_view name) const {
-  const absl::ReaderMutexLock lock(&mutex_);
-  const auto found = tables_.find(name);
-  if (found != tables_.end()) return found->second;
-  if (!suspended_.empty()) return absl::UnavailableError(suspended_);
+absl::StatusOr<TableHandle> TableNames::Find(absl::string_view name) const {
+  if (const auto found = tables.find(name); found != tables.end()) return found->second;
+  RETURN_IF_ERROR(available);
   return absl::NotFoundError(absl::StrCat("table ", Quoted(name), " does not exist"));
+}
+
+std::shared_ptr<const TableNames> Catalog::Names() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return names_;
 }
 
 absl::Status Catalog::CheckLive(const Table& table) const {
@@ -22,11 +25,10 @@ absl::Status Catalog::CheckLive(const Table& table) const {
 }
 
 std::vector<TableHandle> Catalog::List() const {
+  const std::shared_ptr<const TableNames> names = Names();
   std::vector<TableHandle> tables;
-  {
-    const absl::ReaderMutexLock lock(&mutex_);
-    for (const auto& [name, table] : tables_) tables.push_back(table);
-  }
+  tables.reserve(names->tables.size());
+  for (const auto& [name, table] : names->tables) tables.push_back(table);
   std::ranges::sort(tables, [](const TableHandle& a, const TableHandle& b) {
     return a->definition().name() < b->definition().name();
   });
@@ -34,9 +36,9 @@ std::vector<TableHandle> Catalog::List() const {
 }
 
 std::vector<int64_t> Catalog::Load() const {
+  const std::shared_ptr<const TableNames> names = Names();
   std::vector<int64_t> load(shards_.size());
-  const absl::ReaderMutexLock lock(&mutex_);
-  for (const auto& [name, table] : tables_) table->AddBytesTo(load);
+  for (const auto& [name, table] : names->tables) table->AddBytesTo(load);
   return load;
 }
 
@@ -51,29 +53,33 @@ v1::TableInfo Catalog::Describe(const Table& table) const {
 }
 
 void Catalog::Add(TableHandle table) {
-  const absl::MutexLock lock(&mutex_);
+  TableNames names = *Names();
   const std::string& name = table->definition().name();
-  tables_[name] = std::move(table);
+  names.tables[name] = std::move(table);
+  Publish(std::move(names));
 }
 
 void Catalog::Remove(const Table& table) {
-  const absl::MutexLock lock(&mutex_);
-  tables_.erase(table.definition().name());
+  TableNames names = *Names();
+  names.tables.erase(table.definition().name());
+  Publish(std::move(names));
 }
 
 void Catalog::Replace(std::span<const TableHandle> tables) {
-  Tables named;
-  for (const TableHandle& table : tables) named[table->definition().name()] = table;
-  Swap(std::move(named), "");
+  TableNames names;
+  for (const TableHandle& table : tables) names.tables[table->definition().name()] = table;
+  Publish(std::move(names));
 }
 
-void Catalog::Suspend(std::string reason) { Swap({}, std::move(reason)); }
+void Catalog::Suspend(absl::string_view reason) {
+  Publish({.available = absl::UnavailableError(reason)});
+}
 
 // The old tables are freed after the lock is.
-void Catalog::Swap(Tables tables, std::string suspended) {
+void Catalog::Publish(TableNames names) {
+  auto published = std::make_shared<const TableNames>(std::move(names));
   const absl::MutexLock lock(&mutex_);
-  tables_.swap(tables);
-  suspended_ = std::move(suspended);
+  names_.swap(published);
 }
 
 }  // namespace embedserve::server

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -15,14 +16,25 @@
 
 namespace embedserve::server {
 
-// The tables of a server, by name. Thread-safe. Only mutations add and remove them.
+// Which tables there are at one moment. A request resolves all its names in one of these, so that
+// it never has some tables from before a restore and some from after.
+struct TableNames {
+  absl::StatusOr<TableHandle> Find(absl::string_view name) const;
+
+  absl::flat_hash_map<std::string, TableHandle> tables;
+  absl::Status available;  // If not, there are no tables, and this is why.
+};
+
+// The tables of a server. Thread-safe. Only the one thread whose turn it is to write changes it.
 class Catalog {
  public:
   explicit Catalog(Shards shards) : shards_(std::move(shards)) {}
 
   const Shards& shards() const { return shards_; }
 
-  absl::StatusOr<TableHandle> Find(absl::string_view name) const;
+  std::shared_ptr<const TableNames> Names() const;
+  absl::Status available() const { return Names()->available; }
+  absl::StatusOr<TableHandle> Find(absl::string_view name) const { return Names()->Find(name); }
   // Fails if `table` has been dropped or replaced since it was found.
   absl::Status CheckLive(const Table& table) const;
   // In order of name.
@@ -36,8 +48,8 @@ class Catalog {
   void Remove(const Table& table);
   // Swaps all the tables for these.
   void Replace(std::span<const TableHandle> tables);
-  // Drops all the tables, and has Find say UNAVAILABLE with `reason` until the next Replace.
-  void Suspend(std::string reason);
+  // Drops all the tables, and is UNAVAILABLE for `reason` until the next Replace.
+  void Suspend(absl::string_view reason);
 
   // Guards the rows and progress of every table, so that a read sees a write wholly or not at all.
   absl::Mutex& contents() const { return contents_; }
@@ -45,16 +57,13 @@ class Catalog {
   absl::Mutex& masks() const { return masks_; }
 
  private:
-  using Tables = absl::flat_hash_map<std::string, TableHandle>;
-
-  void Swap(Tables tables, std::string suspended);
+  void Publish(TableNames names);
 
   const Shards shards_;
   mutable absl::Mutex contents_;
   mutable absl::Mutex masks_ ABSL_ACQUIRED_AFTER(contents_);
   mutable absl::Mutex mutex_ ABSL_ACQUIRED_AFTER(contents_);
-  Tables tables_ ABSL_GUARDED_BY(mutex_);
-  std::string suspended_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const TableNames> names_ ABSL_GUARDED_BY(mutex_) = std::make_shared<TableNames>();
 };
 
 }  // namespace embedserve::server

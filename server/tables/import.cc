@@ -9,6 +9,7 @@
 namespace embedserve::server {
 
 absl::Status Import::Begin(const v1::ImportTableRequest& request, const Catalog& catalog) {
+  RETURN_IF_ERROR(catalog.available());
   const v1::Table& given = request.table();
   replace_ = request.replace();
   if (const absl::StatusOr<TableHandle> existing = catalog.Find(given.name()); existing.ok()) {

@@ -42,6 +42,7 @@ class AdoptTable final : public Mutation {
 
   int64_t bytes() const override { return 0; }
   bool alone() const override { return true; }
+  int64_t discarded_bytes() const override { return replaced_ ? replaced_->Bytes() : 0; }
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
 

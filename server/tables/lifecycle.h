@@ -39,6 +39,7 @@ class DropTable final : public Mutation {
   bool alone() const override { return true; }
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
+  int64_t discarded_bytes() const override { return table_->Bytes(); }
   static v1::DropTableResponse result() { return {}; }
 
  private:

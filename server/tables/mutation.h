@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -30,6 +31,9 @@ class Mutation {
   // Does all that can fail or take long, in its turn among mutations, and changes nothing.
   virtual absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) = 0;
 
+  // After Reserve: the bytes of tables that it discards, which a recovery would make for nothing.
+  virtual int64_t discarded_bytes() const { return 0; }
+
   // Follows Reserve if the mutation is certain to be applied, before the next one is reserved.
   virtual void TakeTurn() {}
 
@@ -43,6 +47,8 @@ class Mutation {
   std::span<const google::protobuf::Message* const> requests() const { return requests_; }
   std::span<const v1::WriteId* const> ids() const { return ids_; }
 
+  // If set, it is asked just before Reserve, and can give up a write that has waited too long.
+  std::function<absl::Status()> still_wanted;
   // Values that Apply clamped.
   int64_t saturated = 0;
 

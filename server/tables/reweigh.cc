@@ -19,6 +19,7 @@ absl::StatusOr<std::unique_ptr<Reweigh>> Reweigh::Prepare(
         Invalid("there are ", weights->size(), " weights for ", positions.size(), " ids"));
   }
   reweigh->ComesFrom(request);
+  reweigh->may_be_first_ = !table.weighted;
   KeepLast(positions);
   for (size_t i = 0; i < positions.size(); ++i) {
     if (positions[i] == kernels::kNone) continue;
@@ -30,11 +31,8 @@ absl::StatusOr<std::unique_ptr<Reweigh>> Reweigh::Prepare(
 
 absl::Status Reweigh::Reserve(const Catalog& catalog, const Lanes& lanes) {
   RETURN_IF_ERROR(catalog.CheckLive(*table_));
-  if (const std::optional<SamplingWeights>& weights = table_->progress.weights) {
-    target_ = *weights;
-    return absl::OkStatus();
-  }
-  ASSIGN_OR_RETURN(target_, table_->NewWeights(catalog.shards(), lanes));
+  if (table_->weighted) return absl::OkStatus();
+  ASSIGN_OR_RETURN(fresh_, table_->NewWeights(catalog.shards(), lanes));
   return absl::OkStatus();
 }
 
@@ -43,10 +41,11 @@ void Reweigh::ForEachTouched(Touched touched) const {
 }
 
 absl::Status Reweigh::Apply(Catalog& /*catalog*/, const Lanes& lanes) {
-  const kernels::ReweighJob job{target_.tree, positions_, weights_.data()};
+  if (fresh_) table_->progress.weights = fresh_;
+  table_->weighted = true;
+  const kernels::ReweighJob job{table_->progress.weights->tree, positions_, weights_.data()};
   lanes[table_->home_device()].Reweigh({&job, 1});
   RETURN_IF_ERROR(lanes.Wait());
-  table_->progress.weights = target_;
   table_->progress.written = true;
   return absl::OkStatus();
 }

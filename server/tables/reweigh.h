@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -18,7 +19,7 @@ class Reweigh final : public Mutation {
       const v1::SetSamplingWeightsRequest& request, const Catalog& catalog);
 
   int64_t bytes() const override { return std::ssize(positions_) * 8; }
-  bool alone() const override { return true; }
+  bool alone() const override { return may_be_first_; }
   void ForEachTouched(Touched touched) const override;
   absl::Status Reserve(const Catalog& catalog, const Lanes& lanes) override;
   absl::Status Apply(Catalog& catalog, const Lanes& lanes) override;
@@ -28,7 +29,8 @@ class Reweigh final : public Mutation {
   TableHandle table_;
   std::vector<uint32_t> positions_;
   std::vector<float> weights_;
-  SamplingWeights target_;
+  bool may_be_first_ = false;
+  std::optional<SamplingWeights> fresh_;
 };
 
 }  // namespace embedserve::server

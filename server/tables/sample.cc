@@ -40,7 +40,7 @@ int64_t CountPositive(std::span<const float> weights, int64_t enough) {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Sample>> Sample::Prepare(const v1::SampleRequest& request,
-                                                        const Catalog& catalog) {
+                                                        const TableNames& names) {
   if (request.table().empty() != request.has_weights()) {
     return Invalid("give either table or weights, and not both");
   }
@@ -51,7 +51,7 @@ absl::StatusOr<std::unique_ptr<Sample>> Sample::Prepare(const v1::SampleRequest&
   sample->seed_ = request.has_seed() ? request.seed() : FreshSeed();
   sample->distinct_ = request.distinct();
   RETURN_IF_ERROR(request.has_weights() ? sample->ParseWeights(request)
-                                        : sample->ParseTable(request, catalog));
+                                        : sample->ParseTable(request, names));
   RETURN_IF_ERROR(CheckLimit("reply bytes", sample->reply_bytes(), kMaxReplyBytes));
   sample->result_.packed |= request.packed() || IsPacked(request.weights()) ||
                             IsPacked(request.lengths()) || IsPacked(request.exclude()) ||
@@ -59,9 +59,9 @@ absl::StatusOr<std::unique_ptr<Sample>> Sample::Prepare(const v1::SampleRequest&
   return sample;
 }
 
-absl::Status Sample::ParseTable(const v1::SampleRequest& request, const Catalog& catalog) {
+absl::Status Sample::ParseTable(const v1::SampleRequest& request, const TableNames& names) {
   if (request.has_lengths()) return Invalid("lengths goes with weights, not with table");
-  ASSIGN_OR_RETURN(table_, catalog.Find(request.table()));
+  ASSIGN_OR_RETURN(table_, names.Find(request.table()));
   if (distinct_ && count_ > table_->layout().rows()) {
     return table_->About(Invalid("count is ", count_, ", but there are only ",
                                  table_->layout().rows(), " distinct ids"));
@@ -233,9 +233,10 @@ absl::StatusOr<std::unique_ptr<BatchSample>> BatchSample::Prepare(
     const v1::BatchSampleRequest& request, const Catalog& catalog) {
   RETURN_IF_ERROR(CheckLimit("requests", request.requests_size(), kMaxFeatures));
   auto batch = std::make_unique<BatchSample>();
+  const std::shared_ptr<const TableNames> names = catalog.Names();
   int64_t reply_bytes = 0;
   for (const v1::SampleRequest& each : request.requests()) {
-    auto sample = Sample::Prepare(each, catalog);
+    auto sample = Sample::Prepare(each, *names);
     RETURN_IF_ERROR(Prefixed(sample.status(), "requests[", batch->samples_.size(), "]: "));
     reply_bytes += (*sample)->reply_bytes();
     batch->waiting_.push_back(batch->samples_.size());

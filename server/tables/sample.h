@@ -27,7 +27,11 @@ class Sample final : public Read {
 
   // The request must outlive the sample.
   static absl::StatusOr<std::unique_ptr<Sample>> Prepare(const v1::SampleRequest& request,
-                                                         const Catalog& catalog);
+                                                         const Catalog& catalog) {
+    return Prepare(request, *catalog.Names());
+  }
+  static absl::StatusOr<std::unique_ptr<Sample>> Prepare(const v1::SampleRequest& request,
+                                                         const TableNames& names);
 
   int64_t bytes() const override;
   int64_t reply_bytes() const;
@@ -37,7 +41,7 @@ class Sample final : public Read {
  private:
   enum class Stage : uint8_t { kNew, kDrawing, kScoring };
 
-  absl::Status ParseTable(const v1::SampleRequest& request, const Catalog& catalog);
+  absl::Status ParseTable(const v1::SampleRequest& request, const TableNames& names);
   absl::Status ParseWeights(const v1::SampleRequest& request);
   int64_t RowCount() const { return table_ != nullptr ? 1 : std::ssize(offsets_) - 1; }
 

@@ -45,13 +45,14 @@ absl::StatusOr<Read::State> ScanPage::Advance(const Round& round) {
 }
 
 absl::StatusOr<Scan> Scan::Prepare(const v1::ScanRequest& request, const Catalog& catalog) {
+  const std::shared_ptr<const TableNames> names = catalog.Names();
   Scan scan;
   ASSIGN_OR_RETURN(scan.options_.dtype, ParseRowDtype(request.dtype()));
   scan.options_.state = request.include_optimizer_state();
   scan.options_.packed = request.packed() || scan.options_.dtype != kernels::Dtype::kFloat32;
-  ASSIGN_OR_RETURN(scan.tables_.emplace_back(), catalog.Find(request.table()));
+  ASSIGN_OR_RETURN(scan.tables_.emplace_back(), names->Find(request.table()));
   for (const std::string& name : request.more_tables()) {
-    ASSIGN_OR_RETURN(scan.tables_.emplace_back(), catalog.Find(name));
+    ASSIGN_OR_RETURN(scan.tables_.emplace_back(), names->Find(name));
   }
   return scan;
 }

@@ -138,6 +138,12 @@ std::vector<Table::Store> Table::Stores(Plane plane) const {
   return stores;
 }
 
+int64_t Table::Bytes() const {
+  int64_t bytes = 0;
+  for (uint32_t slice = 0; slice < slices_.size(); ++slice) bytes += Bytes(slice);
+  return bytes;
+}
+
 void Table::AddBytesTo(std::span<int64_t> load) const {
   for (uint32_t slice = 0; slice < slices_.size(); ++slice)
     load[slices_[slice].shard] += Bytes(slice);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -71,6 +72,7 @@ class Table {
   std::span<const Slice> slices() const { return slices_; }
   // One for each slice; but one for all the weights, and none for a plane that the table lacks.
   std::vector<Store> Stores(Plane plane) const;
+  int64_t Bytes() const;
   // Adds the memory for rows and optimizer state to each shard's.
   void AddBytesTo(std::span<int64_t> load) const;
   int home_device() const { return slices_.front().device; }
@@ -91,6 +93,8 @@ class Table {
   Progress progress;
   // The step with the pushes that are logged but not yet applied. Only mutations use it.
   int64_t ordered_steps = 0;
+  // Whether `progress` has weights, for those who do not hold its lock.
+  std::atomic<bool> weighted = false;
 
  private:
   Table(v1::Table definition, int shards);

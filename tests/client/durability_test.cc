@@ -73,7 +73,10 @@ TEST_F(Snapshots, ARestoreRefusesTheNextWriteOfAClientThatDidNotExpectIt) {
   const Client surprised(server_.address());
   const Client expecting(server_.address());
   const v1::Snapshot saved = Ok(client_.CreateSnapshot("s"));
-  for (const Client& each : {surprised, expecting}) Ok(each.Push(kPush));
+  Ok(expecting.Push(kPush));
+  // Neither a first write nor an earlier failure of another kind lets it past.
+  FirstRow(surprised);
+  EXPECT_TRUE(Fails(surprised.Step({.failure = "no reason"}), kAborted, "no reason"));
   EXPECT_TRUE(Fails(client_.RestoreSnapshot("s", saved.id() + 1), kFailedPrecondition));
   Ok(client_.RestoreSnapshot("s", saved.id()));
 

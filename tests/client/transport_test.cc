@@ -122,6 +122,18 @@ TEST_F(Network, ALostReplyIsRetriedAndAWriteAppliedOnce) {
   Ok(remote_.DropTable("t"));
 }
 
+TEST_F(Network, AWriteWithNoAnswerIsSentAgainAndAppliedOnce) {
+  const Client eager(relay_.address(), {.resend_after = absl::Milliseconds(20)});
+  Ok(eager.GetStatus());
+  relay_.stalled = true;
+  Future pushed = eager.Async(&Client::Push, kPush);
+  absl::SleepFor(absl::Milliseconds(300));
+  relay_.stalled = false;
+  Ok(pushed.Get());
+  EXPECT_GT(relay_.connections, 2);
+  EXPECT_EQ(Ok(eager.GetTable("t")).step(), 1);
+}
+
 using Threads = ServerTest;
 
 TEST_F(Threads, ShareAClient) {

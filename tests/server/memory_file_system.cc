@@ -55,7 +55,7 @@ class MemoryFileSystem::OpenFile final : public File {
 };
 
 absl::StatusOr<std::unique_ptr<File>> MemoryFileSystem::Open(const Path& path, Mode mode) {
-  if (mode == Mode::kCreate) {
+  if (mode == Mode::kCreate || mode == Mode::kCreateFinal) {
     RETURN_IF_ERROR(Ask("folder", path));
     names_.try_emplace(path, std::make_shared<Node>()).first->second->current.clear();
   }

@@ -37,6 +37,12 @@ class StoreTest : public ::testing::Test {
     return opened.status();
   }
 
+  uint64_t Epoch() const {
+    v1::GetStatusResponse status;
+    tables->store().Describe(status);
+    return status.epoch();
+  }
+
   void FailEach(const std::string& failing, const absl::Status& status) {
     files.before = [=](const std::string& action, const Path& /*path*/) {
       return action == failing ? status : absl::OkStatus();
@@ -111,6 +117,41 @@ TEST_F(StoreTest, AMissingFileStopsStartUp) {
     ASSERT_OK(files.Rename("/aside", path));
   }
   ASSERT_OK(Reopen());
+}
+
+TEST_F(StoreTest, AfterACleanStopAShorterLogIsDamage) {
+  ASSERT_OK(tables->store().Close());
+  std::string& log = files.Contents("/data/log/0000000001.log");
+  log.resize(log.size() - 50);
+  EXPECT_THAT(Reopen().ToString(), HasSubstr("0000000001.log is damaged at offset "));
+}
+
+TEST_F(StoreTest, CheckpointsWithoutARootAreNotTakenForAnEmptyServer) {
+  ASSERT_OK(tables->store().Checkpoint());
+  ASSERT_OK(files.Remove("/data/root"));
+  ASSERT_OK(files.Remove("/data/log/0000000002.log"));
+  EXPECT_THAT(Reopen().ToString(), HasSubstr("/data/root is missing"));
+}
+
+TEST_F(StoreTest, CopyingOverTheNewestSnapshotIsNoticed) {
+  ASSERT_OK(tables->Snapshot("old"));
+  ASSERT_OK(tables->Push(3));
+  ASSERT_OK(tables->Snapshot("new"));
+  files.Contents("/data/snapshots/new.snapshot") = files.Contents("/data/snapshots/old.snapshot");
+  EXPECT_THAT(Reopen().ToString(), HasSubstr("overwritten with another snapshot"));
+}
+
+TEST_F(StoreTest, AFullDiskDuringARestoreLeavesTheServerWorking) {
+  ASSERT_OK(tables->Snapshot("s"));
+  files.before = [](const std::string& action, const Path& path) {
+    return action == "write" && path == "/data/.draft" ? absl::ResourceExhaustedError("no space")
+                                                       : absl::OkStatus();
+  };
+  EXPECT_TRUE(absl::IsResourceExhausted(tables->Restore("s")));
+  ASSERT_OK(tables->Push(3));
+  const std::string state = tables->State();
+  ASSERT_OK(Reopen(Crash::kLosesAll));
+  EXPECT_EQ(tables->State(), state);
 }
 
 TEST_F(StoreTest, AFileFromALaterVersionIsRefused) {
@@ -222,12 +263,15 @@ TEST_F(StoreTest, SnapshotDurabilityKeepsWhatACheckpointOrACleanStopSaved) {
   ASSERT_OK(tables->Push(3));
   ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kSnapshot));
   EXPECT_EQ(tables->State(), before);
+  const uint64_t epoch = Epoch();
+  EXPECT_GT(epoch, 0U);  // Trainers have to hear of the loss.
   ASSERT_OK(tables->Push(3));
   const std::string after = tables->State();
   EXPECT_FALSE(tables->store().CheckpointIsDue(absl::Now()));
   EXPECT_TRUE(tables->store().CheckpointIsDue(absl::Now() + absl::Hours(1)));
   ASSERT_OK(tables->store().Close());
   ASSERT_OK(Reopen(Crash::kLosesAll));
+  EXPECT_EQ(Epoch(), epoch);
   EXPECT_EQ(tables->State(), after);
 }
 

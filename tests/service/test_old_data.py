@@ -21,7 +21,7 @@ TABLES = {
     "rowwise_adagrad": {"partitions": 3},
     "adam": {"dtype": "DTYPE_FLOAT16", "partitions": 2},
 }
-LAST_WRITE = {"client": 1, "sequence": 99, "epoch": 1}
+LAST_WRITE = {"client": 1, "sequence": 99}
 
 
 def contents(service):

@@ -44,6 +44,20 @@ def test_a_deadline_that_passes_in_the_queue_is_not_executed(tmp_path):
         assert service.call("GetStatus").reads == 1
 
 
+def test_a_write_that_expires_behind_a_slow_one_is_not_applied(cpu):
+    cpu.create(values=T, optimizer=SGD)
+    slow = cpu.start("CreateTable", table={"name": "slow", "rows": 2_000_000, "dim": 128})
+    cpu.call("GetStatus")
+    time.sleep(0.02)
+    push = cpu.start(
+        "Push", timeout=0.02, batch=batch([feature("t")], [0]), gradients=floats([1, 1])
+    )
+    applied = push.exception() is None  # Only if the machine was too quick for the test.
+    slow.result()
+    cpu.upsert("t", [], [])
+    assert cpu.info().step == applied
+
+
 def test_readers_see_each_push_wholly_while_draws_mask_weights(service):
     service.create(rows=8, dim=4, initializer={"constant": {}}, optimizer=SGD)
     service.weigh("t", range(8), [1e20] + [1] * 7)

@@ -7,9 +7,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from servers import Server
-from stock_client import Service, batch, feature, floats, message, refused
+from stock_client import Service, array, batch, feature, floats, message, refused
 
 SGD = {"sgd": {}, "learning_rate": 1}
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def train(service, steps):
@@ -105,13 +112,44 @@ def test_a_retry_is_applied_once_before_and_after_restarts(tmp_path):
             server.kill()
 
 
+def test_a_retry_is_acknowledged_even_after_its_table_has_gone(cpu):
+    cpu.create(values=[[0]], optimizer=SGD)
+    client = int(np.random.default_rng().integers(2**62))
+    push(cpu, client=client)
+    cpu.clear()
+    push(cpu, client=client)
+    with refused(code="NOT_FOUND"):
+        push(cpu, client=client, sequence=1)
+
+
+def test_a_lookup_never_mixes_tables_from_before_and_after_a_restore(cpu):
+    for value in (1, 2):
+        for name in "ab":
+            cpu.create(name, [[value]])
+        cpu.call("CreateSnapshot", name=f"all-{value}", overwrite=True)
+    request = batch([feature("a"), feature("b")] * 10_000, np.zeros(20_000, np.int32))
+    for turn in range(30):
+        lookups = [cpu.start("Lookup", batch=request) for _ in range(3)]
+        cpu.call("RestoreSnapshot", name=f"all-{1 + turn % 2}")
+        assert all(len(np.unique(array(each.result().values))) == 1 for each in lookups)
+
+
+def test_replaced_tables_do_not_pile_up_on_disk(tmp_path):
+    with Server(tmp_path, "--checkpoint_mib=1") as server:
+        service = Service(server.address)
+        for _ in range(6):
+            table = {"name": "t", "rows": 1000, "dim": 500}
+            send_import(service, np.ones(500_000, np.float32), table=table, replace=True)
+        wait_until(lambda: len(list((server.data_dir / "checkpoints").iterdir())) <= 2)
+
+
 def test_a_restore_refuses_writes_from_before_it(tmp_path):
     with Server(tmp_path) as server:
         service = Service(server.address)
         service.create(values=[[0]], optimizer=SGD)
         service.call("CreateSnapshot", name="s")
         push(service, sequence=1, epoch=0)
-        assert service.call("RestoreSnapshot", name="s").epoch == 1
+        assert service.call("RestoreSnapshot", name="s").epoch > 0
         server.kill()
     with Server(tmp_path) as server:
         service = Service(server.address)
@@ -129,8 +167,8 @@ def test_checkpoints_keep_the_log_short(tmp_path):
         service.create(rows=100, dim=1000, optimizer=SGD)
         for _ in range(10):
             service.push("t", range(100), np.ones((100, 1000), np.float32))
-        while sum(file.stat().st_size for file in (server.data_dir / "log").iterdir()) > 1 << 20:
-            time.sleep(0.05)
+        wait_until(lambda: not (server.data_dir / "log/0000000001.log").exists())
+        wait_until(lambda: service.call("GetStatus").log_bytes <= 1 << 20)
         want = service.scan()
         server.kill()
     with Server(tmp_path) as server:

@@ -34,9 +34,43 @@ def test_pieces_make_one_step_and_a_second_commit_adds_nothing(service, step):
     stage(service, step, [1], [3], index=0)
     stage(service, step, [1], [3], index=0)  # A retry.
     assert service.info().step == 0
+    with refused("learning_rate is -1"):
+        service.call("CommitStep", step_id=step, pieces=2, learning_rate=-1)
     for _ in range(2):
-        service.call("CommitStep", step_id=step, pieces=2, learning_rate=2)
+        service.call(
+            "CommitStep", step_id=step, pieces=2, learning_rate=2, write_id={"client": step}
+        )
     assert (service.state()[1], service.scan()[1], service.info().step) == (49, -2, 1)
+
+
+def test_a_step_id_that_is_used_again_never_loses_a_step(cpu, step):
+    cpu.create(**ZEROS, optimizer=SGD)
+    for sequence in range(2):
+        stage(cpu, step, [0], [1])
+        cpu.call(
+            "CommitStep", step_id=step, pieces=1, write_id={"client": step, "sequence": sequence}
+        )
+    assert cpu.scan()[0] == -2
+    skipped = {
+        "vote": {"overflowed": True},
+        "pieces": 0,
+        "write_id": {"client": step, "sequence": 2},
+    }
+    for _ in range(2):
+        assert join(cpu, step, 0, 1, **skipped).result().skipped
+    with refused("belongs to another step"):
+        join(cpu, step, 0, 1, write_id={"client": step, "sequence": 3}).result()
+
+
+def test_a_restore_ends_the_steps_that_wait(cpu, step):
+    cpu.call("CreateSnapshot", name="s", overwrite=True)
+    waiting = join(cpu, step, 0, 2, pieces=0)
+    cpu.call("GetStatus")
+    cpu.call("RestoreSnapshot", name="s")
+    with refused("restored", code="ABORTED"):
+        waiting.result()
+    with refused("restored", code="ABORTED"):
+        join(cpu, step + 1, 0, 2, pieces=0, write_id={"epoch": 0}).result()
 
 
 def test_a_missing_piece_can_be_staged_after_all(cpu, step):

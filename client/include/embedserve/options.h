@@ -19,6 +19,8 @@ struct ClientOptions {
   absl::Duration timeout = absl::Minutes(5);
   // How long a call keeps trying after it has lost the server, within its timeout.
   absl::Duration retry_for = absl::Minutes(1);
+  // A write with no answer after this long is sent again, and then given twice as long.
+  absl::Duration resend_after = absl::Seconds(30);
   // A lookup or push that moves more than this travels in pieces of about this size,
   int64_t piece_bytes = int64_t{2} << 20;
   // this many at a time, each on a connection of its own.
