@@ -37,6 +37,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL=$JOBS
 # With paths hashed relative to the checkout, all clones and build directories share objects.
 export CCACHE_BASEDIR=$ROOT CCACHE_NOHASHDIR=1
 export CMAKE_CXX_COMPILER_LAUNCHER=ccache CMAKE_CUDA_COMPILER_LAUNCHER=ccache
+# CMake's own choice. A wheel build would say g++, which ccache takes for another compiler.
+export CXX=${CXX:-c++}
 
 # Prints the path of the first nvcc that can compile C++20, or fails.
 find_nvcc() {

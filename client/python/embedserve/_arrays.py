@@ -22,7 +22,7 @@ T = TypeVar("T")
 BFLOAT16 = np.dtype(np.uint16)
 # The numbers of the schema's Dtype.
 DTYPES = {"float32": 1, "float16": 2, "bfloat16": 3}
-NUMPY_TYPES = {1: np.dtype(np.float32), 2: np.dtype(np.float16), 3: BFLOAT16}
+NUMPY_TYPES: dict[int, type[np.generic]] = {1: np.float32, 2: np.float16, 3: BFLOAT16.type}
 
 _IDS = (np.dtype(np.int64), np.dtype(np.int32))
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float16), np.dtype(np.float64))

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 Mode: TypeAlias = Literal["sum", "mean", "max"] | None
 
 # The numbers of the schema's Pooling.
-POOLINGS = {None: 0, "sum": 1, "mean": 2, "max": 3}
+POOLINGS: dict[Mode, int] = {None: 0, "sum": 1, "mean": 2, "max": 3}
 
 
 def prepare(features: Iterable[tuple[str, Mode, int | None]]) -> _native.Features:

@@ -124,7 +124,7 @@ nb::object ToPython(const Array& array) {
 }
 
 nb::object ToPython(const Message& message) {
-  const nb::dict fields;
+  nb::dict fields;
   for (int i = 0; i < message.GetDescriptor()->field_count(); ++i) {
     const FieldDescriptor* field = message.GetDescriptor()->field(i);
     fields[std::string(field->name()).c_str()] = FieldToPython(message, field);

@@ -48,10 +48,10 @@ def to_remote(
     for path, module in chosen.items():
         _check(path, module)
         sharers[module.weight].append(path)
-    for path, weight in model.named_parameters(remove_duplicate=False):
-        if weight in sharers and path.rpartition(".")[0] not in chosen:
+    for path, parameter in model.named_parameters(remove_duplicate=False):
+        if parameter in sharers and path.rpartition(".")[0] not in chosen:
             raise InvalidArgument(
-                f'"{sharers[weight][0]}" shares its weight with "{path}", which stays local; '
+                f'"{sharers[parameter][0]}" shares its weight with "{path}", which stays local; '
                 "name it in skip"
             )
     for paths in sharers.values():

@@ -191,12 +191,12 @@ def clip_grad_norm_(
         optimizer._steps.overflowed = True
     else:
         optimizer._steps.multiply(math.nan)
-    return total.float()
+    return torch.tensor(norm, dtype=torch.float32, device=device)
 
 
 def _optimizer_of(model: torch.nn.Module) -> Optimizer:
     learning = [m for m in remote_modules(model) if not all(t.frozen for t in m.tables)]
-    owners = {module._optimizer and module._optimizer() for module in learning}
+    owners = {module._optimizer() if module._optimizer else None for module in learning}
     owner = owners.pop() if len(owners) == 1 else None
     if owner is None or any(m._gradients and m not in learning for m in owner._modules):
         raise InvalidArgument(

@@ -29,7 +29,7 @@ class Probe(torch.Tensor):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         if func is not _UNSCALE:
-            return super().__torch_function__(func, types, args, kwargs)
+            return super().__torch_function__(func, types, args, kwargs)  # type: ignore[no-untyped-call]
         (probe,), found_inf, inverse_scale = args
         if torch.cuda.is_initialized():
             torch.cuda.synchronize()  # The scaler copies both to the host without waiting.
