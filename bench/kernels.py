@@ -83,16 +83,23 @@ def backward(name: str, engine: Engine, workload: Workload, kind: str) -> None:
             for batch in workload.batches
         ]
 
+        # Both sides run the forward pass first, untimed, as training would.
+        forward = [engine.prepare("Lookup", batch=tables.request(b)) for b in workload.batches]
+
         def peer(index: int) -> float:
             pooled = tables.bag(index)
             step.zero_grad()
             return timed(lambda _: (pooled.backward(gradient), step.step()))(index)
 
+        def ours(index: int) -> float:
+            engine.time(forward[index])
+            return engine.time(prepared[index])
+
         peer(0)
-        engine.time(prepared[0])
+        ours(0)
         want = tables.weight.detach()[tables.ids[0]]
         torch.testing.assert_close(tables.first_rows(), want, rtol=1e-3, atol=1e-2)
-        compare(name, peer, lambda i: engine.time(prepared[i]))
+        compare(name, peer, ours)
 
 
 def draws(

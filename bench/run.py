@@ -23,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
-    warnings.filterwarnings("ignore", ".*not writable")  # Replies are only read.
+    warnings.filterwarnings("ignore", ".*(not writable|deprecated)")  # Of what the peers do.
 
     print(f"PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
     build = arguments.build.resolve()

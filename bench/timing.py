@@ -38,5 +38,5 @@ def print_row(name: str, *cells: str | float, rule: bool = False) -> None:
 
 
 def compare(name: str, peer: Timer, ours: Timer) -> None:
-    theirs, mine = medians(peer, ours)
+    theirs, mine = medians(peer, ours, rounds=5)
     print_row(name, theirs, mine, f"{theirs / mine:.1f}")

@@ -19,6 +19,7 @@ namespace {
 // only if it lasts longer than waking a worker does.
 constexpr size_t kTaskCost = 512 << 10;
 constexpr size_t kSharedCost = 4 * kTaskCost;
+constexpr size_t kTasksPerThread = 24;  // Enough to even out the threads.
 constexpr size_t kDrawCost = 1024;
 constexpr size_t kLeafParentWeights = size_t{WeightTree::kLeafSize} * WeightTree::kFanOut;
 constexpr size_t kNodeCost = 4 * kLeafParentWeights * sizeof(float);
@@ -70,10 +71,10 @@ class CpuLane final : public Lane {
   void StageUpdate(std::span<const UpdateJob> jobs) override {
     staged_ = {};
     if (!status_.ok()) return;
-    absl::StatusOr<Memory> room = buffers_.Allocate(GroupingRoom(jobs) * sizeof(Contribution));
+    absl::StatusOr<Memory> room = buffers_.Allocate(GroupingRoom(jobs));
     status_ = room.status();
     if (!status_.ok()) return;
-    staged_ = {jobs, GroupByRow(jobs, reinterpret_cast<Contribution*>(room->get()), pool_), *room};
+    staged_ = {jobs, GroupByRow(jobs, room->get(), pool_), *room};
   }
 
   void ApplyUpdate() override {
@@ -137,7 +138,7 @@ class CpuLane final : public Lane {
  private:
   struct Staged {
     std::span<const UpdateJob> jobs;
-    std::vector<std::span<const Contribution>> grouped;
+    std::vector<Grouped> grouped;
     Memory room;
   };
 
@@ -183,13 +184,14 @@ class CpuLane final : public Lane {
     if (!status_.ok()) return;
     tasks_.clear();
     size_t total = 0;
+    for (const Job& job : jobs) total += work_of(job).cost;
+    const size_t task_cost = std::max(kTaskCost, total / (kTasksPerThread * pool_.threads()));
     for (size_t job = 0; job < jobs.size(); ++job) {
       const Work work = work_of(jobs[job]);
-      const size_t step = CeilDiv(work.items, work.cost / kTaskCost + 1);
+      const size_t step = CeilDiv(work.items, work.cost / task_cost + 1);
       for (size_t first = 0; first < work.items; first += step) {
         tasks_.push_back({job, first, std::min(first + step, work.items)});
       }
-      total += work.cost;
     }
     const auto run_task = [&](size_t i) {
       run(jobs[tasks_[i].job], tasks_[i].first, tasks_[i].last);

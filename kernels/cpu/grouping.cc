@@ -19,7 +19,8 @@ struct Stripe {
   int bits;
   uint32_t index;
   std::span<Contribution> sorted;
-  Contribution* spare;  // Room for as many, and one more.
+  Contribution* spare;  // Room for as many.
+  Source* sources;      // The job's, in the one stripe that is to list them.
 };
 
 size_t CountContributions(const UpdateJob& job) {
@@ -28,20 +29,56 @@ size_t CountContributions(const UpdateJob& job) {
   return count;
 }
 
-// Writes one place past the last contribution, in return for having no branch on the stripe.
+size_t CountSources(const UpdateJob& job) {
+  size_t count = 0;
+  for (const auto& [bags, gradients] : job.parts) {
+    count += bags.weights == nullptr ? bags.size() : bags.slots.size();
+  }
+  return count;
+}
+
+void ListSources(const UpdateJob& job, Source* out) {
+  for (const auto& [bags, gradients] : job.parts) {
+    for (size_t bag = 0; bag < bags.size(); ++bag) {
+      const float* gradient = gradients + bag * job.table.dim;
+      if (bags.weights == nullptr) {
+        *out++ = {gradient, 1.0F};
+        continue;
+      }
+      for (uint32_t i = bags.Begin(bag); i < bags.Begin(bag + 1); ++i) {
+        *out++ = {gradient, bags.weights[i]};
+      }
+    }
+  }
+}
+
+size_t CountInStripe(const UpdateJob& job, uint32_t mask, uint32_t index) {
+  uint32_t count = 0;
+  for (const GradientPart& part : job.parts) {
+    for (const uint32_t slot : part.bags.slots)
+      count += static_cast<uint32_t>((slot & mask) == index);
+  }
+  return count;
+}
+
+// Another stripe's contribution is written too and then overwritten, which saves a branch.
 void Collect(const Stripe& stripe, Contribution* out) {
   const uint32_t mask = (1U << stripe.bits) - 1;
   const uint32_t index = stripe.index;
+  const Contribution* end = out + stripe.sorted.size();
+  uint32_t first_source = 0;
   for (const GradientPart& part : stripe.job->parts) {
     const Bags bags = part.bags;
-    const float* gradient = part.gradients;
-    for (size_t bag = 0; bag < bags.size(); ++bag, gradient += stripe.job->table.dim) {
-      for (uint32_t i = bags.Begin(bag), end = bags.Begin(bag + 1); i < end; ++i) {
+    const bool by_id = bags.weights != nullptr;
+    for (uint32_t bag = 0; bag < bags.size(); ++bag) {
+      for (uint32_t i = bags.Begin(bag), last = bags.Begin(bag + 1); i < last; ++i) {
         const uint32_t slot = bags.slots[i];
-        *out = {gradient, slot, bags.weights == nullptr ? 1.0F : bags.weights[i]};
+        *out = {slot, first_source + (by_id ? i : bag)};
         out += static_cast<size_t>((slot & mask) == index);
+        if (out == end) return;
       }
     }
+    first_source += by_id ? bags.slots.size() : bags.size();
   }
 }
 
@@ -54,18 +91,27 @@ void Sort(const Stripe& stripe) {
   const int digit_bits = CeilDiv(key_bits, passes);
   const uint32_t mask = (1U << digit_bits) - 1;
 
-  Contribution* from = stripe.spare;
-  Contribution* to = stripe.sorted.data();
+  Contribution* from = passes % 2 == 0 ? stripe.sorted.data() : stripe.spare;
+  Contribution* to = passes % 2 == 0 ? stripe.spare : stripe.sorted.data();
+  if (stripe.sources != nullptr) ListSources(*stripe.job, stripe.sources);
   Collect(stripe, from);
-  std::array<uint32_t, 1 << kMaxDigitBits> starts;  // NOLINT(*-member-init): cleared as needed.
+  // Each pass counts the digits for the next.
+  std::array<std::array<uint32_t, 1 << kMaxDigitBits>, 2> counts;  // Cleared as far as needed.
+  std::fill_n(counts[0].begin(), mask + 1, 0);
+  for (size_t i = 0; i < count; ++i) ++counts[0][from[i].slot >> stripe.bits & mask];
   for (int pass = 0, shift = stripe.bits; pass < passes; ++pass, shift += digit_bits) {
-    std::fill_n(starts.begin(), mask + 1, 0);
-    for (size_t i = 0; i < count; ++i) ++starts[from[i].slot >> shift & mask];
-    std::exclusive_scan(starts.begin(), starts.begin() + mask + 1, starts.begin(), 0U);
-    for (size_t i = 0; i < count; ++i) to[starts[from[i].slot >> shift & mask]++] = from[i];
+    uint32_t* starts = counts[pass % 2].data();
+    uint32_t* next = counts[1 - pass % 2].data();
+    std::exclusive_scan(starts, starts + mask + 1, starts, 0U);
+    std::fill_n(next, mask + 1, 0);
+    const bool more = pass + 1 < passes;
+    for (size_t i = 0; i < count; ++i) {
+      const uint32_t digits = from[i].slot >> shift;
+      to[starts[digits & mask]++] = from[i];
+      if (more) ++next[digits >> digit_bits & mask];
+    }
     std::swap(from, to);
   }
-  if (from == stripe.spare) std::copy_n(from, count, stripe.sorted.begin());
 }
 
 }  // namespace
@@ -73,33 +119,36 @@ void Sort(const Stripe& stripe) {
 size_t GroupingRoom(std::span<const UpdateJob> jobs) {
   size_t room = 0;
   for (const UpdateJob& job : jobs) {
-    const size_t count = CountContributions(job);
-    room += 2 * count + count / kStripeSize + 1;
+    room += CountSources(job) * sizeof(Source) + 2 * CountContributions(job) * sizeof(Contribution);
   }
   return room;
 }
 
-std::vector<std::span<const Contribution>> GroupByRow(std::span<const UpdateJob> jobs,
-                                                      Contribution* room, ThreadPool& pool) {
-  std::vector<std::span<const Contribution>> grouped;
+std::vector<Grouped> GroupByRow(std::span<const UpdateJob> jobs, std::byte* room,
+                                ThreadPool& pool) {
+  std::vector<Grouped> grouped;
   std::vector<Stripe> stripes;
+  const int most_ways = std::min(pool.threads(), 16);  // Each stripe reads all of its job's slots.
   size_t total = 0;
   for (const UpdateJob& job : jobs) {
     const size_t count = CountContributions(job);
-    const size_t ways = std::bit_floor(std::clamp<size_t>(count / kStripeSize, 1, pool.threads()));
-    Contribution* sorted = room;
-    grouped.emplace_back(sorted, count);
-    room += count;
+    const size_t ways = std::bit_floor(std::clamp<size_t>(count / kStripeSize, 1, most_ways));
+    auto* sources = reinterpret_cast<Source*>(room);
+    auto* sorted = reinterpret_cast<Contribution*>(sources + CountSources(job));
+    grouped.push_back({{sorted, count}, sources});
+    room = reinterpret_cast<std::byte*>(sorted + 2 * count);
     total += count;
-    std::vector<size_t> sizes(ways, ways == 1 ? count : 0);
-    for (const GradientPart& part : ways == 1 ? job.parts.first(0) : job.parts) {
-      for (const uint32_t slot : part.bags.slots) ++sizes[slot & (ways - 1)];
-    }
-    for (uint32_t index = 0; index < ways; ++index) {
-      if (sizes[index] == 0) continue;
-      stripes.push_back({&job, std::countr_zero(ways), index, {sorted, sizes[index]}, room});
-      sorted += sizes[index];
-      room += sizes[index] + 1;
+    for (uint32_t index = 0, left = count; index < ways && left > 0; ++index) {
+      const size_t size = index + 1 == ways ? left : CountInStripe(job, ways - 1, index);
+      if (size == 0) continue;
+      stripes.push_back({&job,
+                         std::countr_zero(ways),
+                         index,
+                         {sorted, size},
+                         sorted + count,
+                         std::exchange(sources, nullptr)});
+      sorted += size;
+      left -= size;
     }
   }
   if (total < kStripeSize) {

@@ -11,17 +11,42 @@
 
 namespace embedserve::kernels::cpu {
 
-struct Contribution {
+// The gradient of a bag, or of one id if ids have weights.
+struct Source {
   const float* gradient;
-  uint32_t slot;
   float weight;
 };
 
-// How many contributions GroupByRow needs room for.
+// Small, since sorting these is bound by the caches.
+struct Contribution {
+  uint32_t slot;
+  uint32_t source;
+};
+
+// The contributions of one job, with those to one slot side by side.
+struct Grouped {
+  std::span<const Contribution> all;
+  const Source* sources;
+
+  size_t size() const { return all.size(); }
+  const float* Row(size_t i) const { return sources[all[i].source].gradient; }
+  float Weight(size_t i) const { return sources[all[i].source].weight; }
+
+  bool StartsRow(size_t i) const {
+    return i == 0 || i >= all.size() || all[i].slot != all[i - 1].slot;
+  }
+  size_t EndOfRow(size_t start) const {
+    const uint32_t slot = all[start].slot;
+    while (++start < all.size() && all[start].slot == slot) {
+    }
+    return start;
+  }
+};
+
+// The bytes that GroupByRow needs.
 size_t GroupingRoom(std::span<const UpdateJob> jobs);
 
-// For each job its contributions, within `room`, with those to one slot side by side.
-std::vector<std::span<const Contribution>> GroupByRow(std::span<const UpdateJob> jobs,
-                                                      Contribution* room, ThreadPool& pool);
+// One result for each job, within `room`.
+std::vector<Grouped> GroupByRow(std::span<const UpdateJob> jobs, std::byte* room, ThreadPool& pool);
 
 }  // namespace embedserve::kernels::cpu

@@ -4,7 +4,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "kernels/cpu/grouping.h"
 #include "kernels/jobs.h"
@@ -19,11 +18,10 @@ void FillRows(const FillJob& job, size_t first, size_t last);
 int64_t WriteRows(const WriteJob& job, size_t first, size_t last);
 
 // Steps the rows whose first contribution is in the part.
-int64_t UpdateRows(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
-                   size_t last);
+int64_t UpdateRows(const UpdateJob& job, const Grouped& grouped, size_t first, size_t last);
 
 // Merges the contributions to each slot into the next row of `sums`.
-void SumRows(const UpdateJob& job, std::span<const Contribution> grouped, float* sums);
+void SumRows(const UpdateJob& job, const Grouped& grouped, float* sums);
 
 // The nodes of `level` are numbered through all of the tree's parts.
 void RecomputeLevel(const WeightTree& tree, int level, size_t first, size_t last);

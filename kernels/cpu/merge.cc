@@ -1,6 +1,5 @@
 #include "kernels/cpu/merge.h"
 
-#include <span>
 #include <utility>
 
 #include "kernels/cpu/grouping.h"
@@ -9,15 +8,13 @@
 namespace embedserve::kernels::cpu {
 
 absl::StatusOr<MergedGradients> MergeGradients(const UpdateJob& job, Device& device) {
-  const absl::StatusOr<Memory> room =
-      device.AllocateHost(GroupingRoom({&job, 1}) * sizeof(Contribution));
+  const absl::StatusOr<Memory> room = device.AllocateHost(GroupingRoom({&job, 1}));
   if (!room.ok()) return room.status();
   ThreadPool caller(1);
-  const std::span<const Contribution> grouped =
-      GroupByRow({&job, 1}, reinterpret_cast<Contribution*>(room->get()), caller).front();
+  const Grouped grouped = GroupByRow({&job, 1}, room->get(), caller).front();
 
   MergedGradients merged;
-  for (const Contribution& each : grouped) {
+  for (const Contribution& each : grouped.all) {
     if (merged.slots.empty() || merged.slots.back() != each.slot) merged.slots.push_back(each.slot);
   }
   absl::StatusOr<Memory> sums =

@@ -25,11 +25,13 @@ inline constexpr size_t kPrefetchRows = 16;
 
 // The hardware follows on by itself in a longer row.
 HWY_INLINE void Prefetch(const void* start, size_t bytes) {
+  // Asking for a line twice is not free.
+  const bool aligned = (reinterpret_cast<uintptr_t>(start) | bytes) % kCacheLine == 0;
   constexpr size_t kMostBytes = 1024;
   const char* first = static_cast<const char*>(start);
   const size_t span = std::min(bytes, kMostBytes);
   for (size_t i = 0; i < span; i += kCacheLine) __builtin_prefetch(first + i);
-  __builtin_prefetch(first + span - 1);
+  if (!aligned) __builtin_prefetch(first + span - 1);
 }
 
 template <class D, class T>
@@ -56,7 +58,19 @@ HWY_INLINE void WidenRow(const T* HWY_RESTRICT row, int dim, float* HWY_RESTRICT
 
 template <class T>
 HWY_INLINE void NarrowRow(const float* HWY_RESTRICT values, int dim, T* HWY_RESTRICT out) {
-  for (int c = 0; c < dim; ++c) out[c] = Narrow<T>(values[c]);
+  const hn::ScalableTag<float> d;
+  constexpr int kLanes = hn::MaxLanes(d);
+  int c = 0;
+  if constexpr (std::is_same_v<T, Float16> && kLanes > 1) {
+    const hn::Rebind<hwy::float16_t, decltype(d)> halves;
+    const auto nan = hn::Set(d, BitCast<float>(INT32_MAX));  // Becomes the one that Narrow gives.
+    for (; c + kLanes <= dim; c += kLanes) {
+      const auto wide = hn::LoadU(d, values + c);
+      hn::StoreU(hn::DemoteTo(halves, hn::IfThenElse(hn::IsNaN(wide), nan, wide)), halves,
+                 reinterpret_cast<hwy::float16_t*>(out + c));
+    }
+  }
+  for (; c < dim; ++c) out[c] = Narrow<T>(values[c]);
 }
 
 template <class Sum>

@@ -12,22 +12,6 @@ HWY_BEFORE_NAMESPACE();
 namespace embedserve::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-struct GradientRows {
-  std::span<const Contribution> all;
-
-  size_t size() const { return all.size(); }
-  const float* Row(size_t i) const { return all[i].gradient; }
-  float Weight(size_t i) const { return all[i].weight; }
-  bool StartsRow(size_t i) const {
-    return i == 0 || i >= all.size() || all[i].slot != all[i - 1].slot;
-  }
-  size_t EndOfRow(size_t start) const {
-    while (!StartsRow(++start)) {
-    }
-    return start;
-  }
-};
-
 // `gradient_of(column, saturated)` gives the gradient, so that the usual case is a single pass.
 template <class T, class O, class GradientOf>
 HWY_INLINE int StepColumns(const O optimizer, int dim, float* HWY_RESTRICT values,
@@ -43,6 +27,23 @@ HWY_INLINE int StepColumns(const O optimizer, int dim, float* HWY_RESTRICT value
   return saturated;
 }
 
+// Most steps are nowhere near an overflow, and for plain SGD the guards would be most of the work.
+// If a gradient is not finite, neither is its step.
+template <class T>
+HWY_INLINE bool StepUnguarded(const Sgd sgd, int dim, const float* HWY_RESTRICT gradients,
+                              float* HWY_RESTRICT values) {
+  ColumnState none{};
+  int unused = 0;
+  int32_t largest = 0;  // Magnitudes, NaN too, are in the order of their bits.
+  for (int c = 0; c < dim; ++c) {
+    const float stepped = sgd.Step(values[c], gradients[c], none, unused);
+    largest = Max(largest, BitCast<int32_t>(stepped) & INT32_MAX);
+  }
+  if (largest > BitCast<int32_t>(kLargest<T>)) return false;
+  for (int c = 0; c < dim; ++c) values[c] = sgd.Step(values[c], gradients[c], none, unused);
+  return true;
+}
+
 template <class T, class O>
 HWY_INLINE int StepValues(const O& optimizer, int dim, float divisor, float weight_decay,
                           float* HWY_RESTRICT sums, float* values, float* state) {
@@ -53,9 +54,14 @@ HWY_INLINE int StepValues(const O& optimizer, int dim, float divisor, float weig
     int saturated = 0;
     for (int c = 0; c < dim; ++c) sums[c] = gradient_of(c, saturated);
     const Sgd for_row = optimizer.ForRow(SumOfSquares<float>(sums, dim), dim, *state, saturated);
+    if (StepUnguarded<T>(for_row, dim, sums, values)) return saturated;
     return saturated + StepColumns<T>(for_row, dim, values, state,
                                       [&](int c, int& /*saturated*/) { return sums[c]; });
   } else {
+    if constexpr (std::is_same_v<O, Sgd>) {
+      const bool plain = divisor == 1.0F && weight_decay == 0.0F;
+      if (plain && StepUnguarded<T>(optimizer, dim, sums, values)) return 0;
+    }
     return StepColumns<T>(optimizer, dim, values, state, gradient_of);
   }
 }
@@ -97,29 +103,32 @@ HWY_INLINE int StepRow(const UpdateJob& job, const O& optimizer, uint32_t slot, 
 }
 
 template <class T, class O>
-int64_t UpdateAs(const UpdateJob& job, const O optimizer, const GradientRows list, size_t first,
+int64_t UpdateAs(const UpdateJob& job, const O optimizer, const Grouped list, size_t first,
                  size_t last) {
   const TableView& table = job.table;
   HWY_ALIGN float sums[kMaxDim];
   int64_t saturated = 0;
   while (!list.StartsRow(first)) ++first;
-  size_t prefetched = first;
-  for (size_t from = first, to = first; from < last; from = to) {
-    to = list.EndOfRow(from);
-    for (; prefetched < std::min(to + kPrefetchRows / 2, last); ++prefetched) {
-      if (!list.StartsRow(prefetched)) continue;
-      const uint32_t slot = list.all[prefetched].slot;
+  // Row r's contributions end at ends[r % kAhead], and rows [done, found) are prefetched.
+  constexpr size_t kAhead = kPrefetchRows / 2;
+  size_t ends[kAhead];
+  size_t found = 0;
+  for (size_t from = first, next = first, done = 0; from < last; ++done) {
+    for (; next < last && found - done < kAhead; ++found) {
+      const uint32_t slot = list.all[next].slot;
       Prefetch(table.Row<T>(slot), table.dim * sizeof(T));
       if (table.state_width > 0) Prefetch(table.State(slot), table.state_width * sizeof(float));
+      ends[found % kAhead] = next = list.EndOfRow(next);
     }
+    const size_t to = ends[done % kAhead];
     FoldRows<Fold::kWeightedSum>(list, from, to, table.dim, sums);
     saturated += StepRow<T>(job, optimizer, list.all[from].slot, to - from, sums);
+    from = to;
   }
   return saturated;
 }
 
-void Sum(const UpdateJob& job, std::span<const Contribution> grouped, float* sums) {
-  const GradientRows list{grouped};
+void Sum(const UpdateJob& job, const Grouped& list, float* sums) {
   const int dim = job.table.dim;
   for (size_t from = 0, to = 0; from < list.size(); from = to, sums += dim) {
     to = list.EndOfRow(from);
@@ -130,11 +139,10 @@ void Sum(const UpdateJob& job, std::span<const Contribution> grouped, float* sum
   }
 }
 
-int64_t Update(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
-               size_t last) {
+int64_t Update(const UpdateJob& job, const Grouped& grouped, size_t first, size_t last) {
   return WithType(job.table.dtype, [&]<class T>() {
     return std::visit(
-        [&](const auto& optimizer) { return UpdateAs<T>(job, optimizer, {grouped}, first, last); },
+        [&](const auto& optimizer) { return UpdateAs<T>(job, optimizer, grouped, first, last); },
         job.optimizer);
   });
 }
@@ -149,12 +157,11 @@ namespace embedserve::kernels::cpu {
 HWY_EXPORT(Sum);
 HWY_EXPORT(Update);
 
-void SumRows(const UpdateJob& job, std::span<const Contribution> grouped, float* sums) {
+void SumRows(const UpdateJob& job, const Grouped& grouped, float* sums) {
   HWY_DYNAMIC_DISPATCH(Sum)(job, grouped, sums);
 }
 
-int64_t UpdateRows(const UpdateJob& job, std::span<const Contribution> grouped, size_t first,
-                   size_t last) {
+int64_t UpdateRows(const UpdateJob& job, const Grouped& grouped, size_t first, size_t last) {
   return HWY_DYNAMIC_DISPATCH(Update)(job, grouped, first, last);
 }
 

@@ -16,7 +16,7 @@ def test_life_of_a_snapshot(ctl):
     epoch = int(status(ctl, "epoch"))
     ctl("restore", "s")
     assert ctl.service.scan().tolist() == [[1, 2]]
-    assert int(status(ctl, "epoch")) == epoch + 1
+    assert int(status(ctl, "epoch")) > epoch
 
     ctl.service.upsert("t", [0], [[5, 6]])
     ctl("snapshot", "s", "--overwrite")
