@@ -99,6 +99,15 @@ def on_an_infinity(client, rank):
     )
     with pytest.raises(expected[0], match=expected[1]):
         optimizer.step()
+    for discard in False, True:
+        parallel.zero_grad()
+        backward(lambda loss: loss, overflow=True)
+        assert not clip_grad_norm_(model, 1).isfinite()
+        if discard:
+            parallel.zero_grad()
+        else:
+            with pytest.raises(embedserve.InvalidArgument, match="not finite"):
+                optimizer.step()
     for overflow, clip, scale in (True, False, 32), (True, True, 16), (False, True, 16):
         optimizer.zero_grad()
         backward(scaler.scale, overflow)

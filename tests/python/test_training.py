@@ -82,6 +82,103 @@ def test_backward_collects_and_zero_grad_discards(table):
     assert not model.requires_grad_(False)(tensor([0])).requires_grad
 
 
+def discard_a_batch(model, clip):
+    loss_of(model, batch(0)).backward()
+    model.zero_grad()
+    loss_of(model, batch(1)).backward()
+
+
+def discard_a_batch_whose_norm_is_not_finite(model, clip):
+    (loss_of(model, batch(0)) * math.inf).backward()
+    assert not clip().isfinite()
+    nn.Sequential(model).zero_grad(set_to_none=False)
+    loss_of(model, batch(1)).backward()
+
+
+def discard_a_part_after_clipping(model, clip):
+    loss_of(model, batch(0)).backward()
+    clip()
+    nn.ModuleList([model.item, model.history]).zero_grad()
+
+
+def freeze_for_one_loss(model, clip):
+    model.requires_grad_(False).dense.requires_grad_()
+    loss_of(model, batch(0)).backward()
+    loss_of(model.requires_grad_(), batch(1)).backward()
+
+
+def freeze_between_forward_and_backward(model, clip):
+    loss_of(model, batch(0)).backward()
+    loss = model.user(batch(1)).sum()
+    model.user.requires_grad_(False)
+    loss.backward()
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        discard_a_batch,
+        discard_a_batch_whose_norm_is_not_finite,
+        discard_a_part_after_clipping,
+        freeze_for_one_loss,
+        freeze_between_forward_and_backward,
+    ],
+)
+def test_a_parent_zeroes_and_freezes_its_tables(client, loop):
+    reference, *theirs = local("sgd", sparse=False)
+    model, ours = remote("sgd", client)
+    loop(reference, lambda: nn.utils.clip_grad_norm_(reference.parameters(), 0.5))
+    loop(model, lambda: clip_grad_norm_(model, 0.5))
+    for optimizer in *theirs, ours:
+        optimizer.step()
+    assert_same_weights(model, reference, 1e-6)
+
+
+def test_the_dense_optimizer_zeroes_only_its_own_gradients(table):
+    model = nn.Sequential(Embedding(table), nn.Linear(2, 1))
+    model[0](tensor([0])).sum().backward()
+    torch.optim.SGD(model.parameters()).zero_grad()
+    Optimizer(model).step()
+    assert table.lookup(0).tolist() == [0, 1]
+
+
+def test_unfreezing_a_table_without_an_optimizer_is_pointed_out(client):
+    model = nn.Sequential(nn.Embedding(2, 2)).requires_grad_(False)
+    to_remote(model, client, embedserve.SGD(1))
+    with pytest.warns(UserWarning, match="stay frozen"):
+        model.requires_grad_()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_state_dict_without_its_tables_is_pointed_out(client, table, tmp_path):
+    model = nn.Sequential(Embedding(table))
+    save_checkpoint(tmp_path / "a.pt", model)
+    Embedding.from_pretrained(torch.ones(2, 2), client, "frozen").state_dict()
+    with pytest.warns(UserWarning, match="save_checkpoint"):
+        model.state_dict()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda module: module.weight.register_hook(torch.zeros_like),
+        lambda module: module.weight.register_post_accumulate_grad_hook(print),
+        lambda module: setattr(module, "forward", torch.zeros_like),
+    ],
+)
+def test_conversion_drops_no_gradient_mask_or_patched_forward(client, change):
+    change(module := nn.Embedding(2, 2))
+    with pytest.raises(embedserve.InvalidArgument, match="would be lost"):
+        to_remote(module, client, embedserve.SGD(1))
+
+
+def test_a_group_setting_that_would_be_ignored_is_refused(table):
+    optimizer = Optimizer(Embedding(table))
+    optimizer.param_groups[0]["weight_decay"] = 0.1
+    with pytest.raises(embedserve.InvalidArgument, match="weight_decay"):
+        optimizer.step()
+
+
 def test_each_table_has_its_own_learning_rate(client):
     model = nn.ModuleList(nn.Embedding(1, 1, _weight=torch.zeros(1, 1)) for _ in range(3))
     optimizer = Optimizer(to_remote(model, client, embedserve.SGD(1)), lr={"1": 0, "2": 3})
@@ -139,6 +236,17 @@ def test_a_grad_scaler_unscales_and_skips_both_parts(client, clip):
     assert_same_weights(model, reference, 1e-6)
 
 
+def test_an_overflow_still_skips_the_step_after_zero_grad(client):
+    model, optimizer = remote("adam", client)
+    before, scaler = everything(model), torch.amp.GradScaler("cpu", init_scale=8)
+    scaler.scale(loss_of(model, batch(0)) * math.inf).backward()
+    scaler.unscale_(optimizer)
+    optimizer.zero_grad()
+    scaler.step(optimizer)
+    scaler.update()
+    assert (optimizer.skipped, scaler.get_scale(), everything(model)) == (True, 4, before)
+
+
 def test_unscaling_the_dense_optimizer_too_is_refused(client):
     model, optimizer = remote("adam", client)
     before, scaler = everything(model), torch.amp.GradScaler("cpu")
@@ -153,6 +261,7 @@ def test_a_forgotten_optimizer_is_pointed_out(table):
     model = Embedding(table)
     with pytest.warns(UserWarning, match="piling up"):
         for _ in range(20):
+            model.zero_grad()
             model(tensor([0])).sum().backward()
 
 
@@ -212,6 +321,46 @@ def test_training_that_is_killed_and_resumed_is_bit_equal(client, tmp_path):
             server.kill()
     with Server(tmp_path, "--devices=cpu,cpu") as server:
         assert train(server.address, tmp_path / "broken.pt") == expected
+
+
+def test_recorded_pushes_give_the_same_bits_on_another_number_of_shards(tmp_path):
+    kinds = embedserve.SGD, embedserve.Adagrad, embedserve.RowwiseAdagrad, embedserve.Adam
+    tables = {
+        f"{kind.__name__}.{dtype}": {"optimizer": kind(0.01), "dtype": dtype}
+        for kind in kinds
+        for dtype in ("float32", "float16", "bfloat16")
+    }
+    random, recorded = np.random.default_rng(0), []
+    for _ in range(20):
+        lengths = random.integers(6, size=16 * len(tables))
+        ids = random.integers(100, size=lengths.sum())
+        recorded.append((ids, random.normal(size=(len(lengths), 5)), lengths))
+
+    def replay(client, pushes):
+        for push in pushes:
+            client.features(tables, ["sum", "mean"] * (len(tables) // 2)).push(*push)
+        arrays = []
+        for table in map(client.table, tables):
+            blocks = []
+            table.scan(lambda *block, into=blocks: into.append(block), optimizer_state=True)
+            for column in zip(*blocks, strict=True):
+                arrays.append(b"".join(each.tobytes() for each in column if each is not None))
+        return arrays
+
+    with embedserve.local_server(tmp_path, devices="cpu,cpu") as client:
+        for name, options in tables.items():
+            client.create_table(name, 5, 100, padding_idx=0, partitions=6, **options)
+        halfway = replay(client, recorded[:10])
+        client.snapshot("halfway")
+        expected = replay(client, recorded[10:])
+    assert halfway != expected
+    for shards in 1, 3:
+        with embedserve.local_server(tmp_path, devices=",".join(["cpu"] * shards)) as client:
+            client.restore("halfway")
+            for table in client.tables():
+                assert sum(shard["rows"] > 0 for shard in table.info()["shards"]) == shards
+            assert replay(client, []) == halfway
+            assert replay(client, recorded[10:]) == expected
 
 
 def test_a_checkpoint_is_tied_to_its_snapshot(client, table, tmp_path):

@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import secrets
+import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from .._client import Client
 from ..errors import Error, InvalidArgument, NotFound
 from ._optimizer import Optimizer
 from ._ranks import Group, on_each_rank, on_first_rank, position
-from ._remote import common_client, remote_modules
+from ._remote import NOT_IN_STATE_DICT, common_client, remote_modules
 
 _FORMAT = "embedserve checkpoint 1"
 
@@ -45,13 +46,15 @@ def save_checkpoint(
 
     def save() -> None:
         objects = {key: value for key, value in state.items() if hasattr(value, "state_dict")}
-        contents = {
-            "format": _FORMAT,
-            "model": _unwrapped(model).state_dict(),
-            "objects": {key: value.state_dict() for key, value in objects.items()},
-            "values": {key: value for key, value in state.items() if key not in objects},
-            "generators": generators,
-        }
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", NOT_IN_STATE_DICT)  # The snapshot has them.
+            contents = {
+                "format": _FORMAT,
+                "model": _unwrapped(model).state_dict(),
+                "objects": {key: value.state_dict() for key, value in objects.items()},
+                "values": {key: value for key, value in state.items() if key not in objects},
+                "generators": generators,
+            }
         try:
             _save(Path(path).resolve(), client, contents, keep_replaced)
         except OSError as error:
@@ -95,8 +98,8 @@ def load_checkpoint(
     on_each_rank(process_group, load)
     name, id = contents["snapshot"]
     on_first_rank(process_group, lambda: client.restore(name, id=id))
+    model.zero_grad()
     for module in remote_modules(model):
-        module.zero_grad()
         module._prefetched.clear()
         for each in {table.client for table in module.tables}:
             each.accept_restore()

@@ -128,11 +128,15 @@ def _bag_settings(bag: nn.EmbeddingBag | EmbeddingBag) -> dict[str, Any]:
 
 
 def _check(path: str, module: _Local) -> None:
-    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    hooks = (
+        *(module._forward_hooks, module._forward_pre_hooks),
+        *(module._backward_hooks, module._backward_pre_hooks),
+        *(module.weight._backward_hooks, module.weight._post_accumulate_grad_hooks),
+    )
     if type(module) not in (nn.Embedding, nn.EmbeddingBag):
         reason = f"is a {type(module).__name__}, whose own behaviour would be lost"
-    elif any(hooks) or module._backward_pre_hooks:
-        reason = "has hooks, which would be lost"
+    elif any(hooks) or "forward" in vars(module):
+        reason = "has hooks or a forward of its own, which would be lost"
     elif module.max_norm is not None and module.norm_type != 2:
         reason = f"has norm_type {module.norm_type}, but tables have only 2"
     else:

@@ -88,7 +88,8 @@ class _OneTable(RemoteModule):
         module = cls(import_once(client, name, embeddings, process_group, **for_table), **options)
         if embeddings.is_floating_point():
             module.to(embeddings)
-        return module.requires_grad_(not freeze)
+        module.requires_grad = not freeze
+        return module
 
     def extra_repr(self) -> str:
         return repr(self.table)

@@ -87,7 +87,7 @@ class Optimizer(torch.optim.Optimizer):
         try:
             if hasattr(self, "found_inf"):
                 with self._steps.preparing():
-                    self._finish_unscaling(found_inf is not None)
+                    self._finish_unscaling(found_inf)
             self.skipped = not self._steps.commit(self.param_groups)
         except BaseException:
             # The scaler removes these only after a success, and would use them again.
@@ -106,7 +106,6 @@ class Optimizer(torch.optim.Optimizer):
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         self._steps.discard()
-        self._found_inf = None
         if self.dense is not None:
             self.dense.zero_grad(set_to_none)
 
@@ -136,14 +135,15 @@ class Optimizer(torch.optim.Optimizer):
         self._steps.multiply(inverse_scale)
         self._steps.overflowed |= unscale(self._dense_gradients(), inverse_scale)
 
-    def _finish_unscaling(self, visited: bool) -> None:
-        if not visited:
+    def _finish_unscaling(self, found_inf: torch.Tensor | None) -> None:
+        if found_inf is None:
             raise FailedPrecondition("this GradScaler cannot see remote gradients")
         if self.dense is not None and scaler_has_seen(self.dense):
             raise InvalidArgument(
                 "the dense gradients would be unscaled twice: give the GradScaler only this "
                 "optimizer, which covers its dense one"
             )
+        self._steps.overflowed |= bool(found_inf)  # Even if zero_grad came in between.
         if (scale := getattr(self, "grad_scale", None)) is not None:
             self._unscale(1 / float(scale))
 
@@ -195,8 +195,8 @@ def clip_grad_norm_(
 
 
 def _optimizer_of(model: torch.nn.Module) -> Optimizer:
-    learning = [m for m in remote_modules(model) if not all(t.frozen for t in m.tables)]
-    owners = {module._optimizer() if module._optimizer else None for module in learning}
+    learning = [m for m in remote_modules(model) if not m._frozen]
+    owners = {module._owner() for module in learning}
     owner = owners.pop() if len(owners) == 1 else None
     if owner is None or any(m._gradients and m not in learning for m in owner._modules):
         raise InvalidArgument(

@@ -1,5 +1,6 @@
 """What all remote modules do: look up in forward, and collect gradients in backward."""
 
+import functools
 import warnings
 import weakref
 from collections import deque
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # A prefetched lookup is used if at most this many steps have been taken since it was sent.
 MAX_STALENESS = 1
+
+NOT_IN_STATE_DICT = "a state_dict does not hold remote tables"
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,23 +60,33 @@ class RemoteModule(torch.nn.Module):
 
     def __init__(self, tables: Iterable[Table]) -> None:
         super().__init__()
+        _extend_modules()
         self.tables = list(tables)
         self.client = common_client(self.tables)
         self.requires_grad = True
         self._gradients: list[Gradient] = []
         self._optimizer: weakref.ref[Optimizer] | None = None
+        self._unclaimed = 0  # Gradients collected before there was an optimizer.
         self._prefetched: deque[_Prefetch] = deque(maxlen=2)  # This batch's, and the next one's.
         # Stands in for the weight under `to`, `half` and the like.
         self._like = torch.empty(0, dtype=torch.float32)
         # An input that requires a gradient, without which autograd would not call backward.
         self._anchor = torch.empty(0, requires_grad=True)
 
-    def requires_grad_(self, requires_grad: bool = True) -> Self:
-        self.requires_grad = requires_grad
-        return self
+    @property
+    def _frozen(self) -> bool:
+        return all(table.frozen for table in self.tables)
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        self._gradients.clear()
+    def _owner(self) -> "Optimizer | None":
+        return self._optimizer() if self._optimizer else None
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if not self._frozen:
+            warnings.warn(
+                f"{NOT_IN_STATE_DICT}, so loading it will not bring them back; "
+                "use embedserve.torch.save_checkpoint or to_local",
+                stacklevel=1,
+            )
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         self._like = fn(self._like)
@@ -84,12 +97,14 @@ class RemoteModule(torch.nn.Module):
 
     def _collect(self, gradient: Gradient) -> None:
         self._gradients.append(gradient)
-        if self._optimizer is None and len(self._gradients) == 20 * len(self.tables):
-            warnings.warn(
-                f'gradients are piling up for table "{gradient.part.table.name}", which does not '
-                "learn until an embedserve.torch.Optimizer steps it",
-                stacklevel=1,
-            )
+        if self._owner() is None:
+            self._unclaimed += 1
+            if self._unclaimed == 20 * len(self.tables):
+                warnings.warn(
+                    f'gradients are piling up for table "{gradient.part.table.name}", which does '
+                    "not learn until an embedserve.torch.Optimizer steps it",
+                    stacklevel=1,
+                )
 
     def _stepped(self) -> None:
         for prefetch in self._prefetched:
@@ -173,7 +188,7 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor | None) -> tuple[None, None, None, None]:
         for part, gradient in zip(ctx.parts, gradients, strict=True):
-            if gradient is not None and not part.table.frozen:
+            if gradient is not None and ctx.module._learns(part.table):
                 own = gradient.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
                 ctx.module._collect(Gradient(part, own))
         return None, None, None, None
@@ -196,6 +211,42 @@ def _pool(query: Query, rows: torch.Tensor) -> torch.Tensor:
         per_sample_weights=None if query.weights is None else query.weights.to(rows),
         padding_idx=padding,
     )
+
+
+@functools.cache
+def _extend_modules() -> None:
+    """Makes every module's `zero_grad` and `requires_grad_` reach the remote modules inside it.
+
+    Both walk parameters, not children, and have no hook. A stand-in parameter would not do: the
+    dense optimizer would get it too, and its `zero_grad` would discard the remote gradients.
+    """
+    zero_local, require_local = torch.nn.Module.zero_grad, torch.nn.Module.requires_grad_
+
+    @functools.wraps(zero_local)
+    def zero_grad(self: torch.nn.Module, set_to_none: bool = True) -> None:
+        zero_local(self, set_to_none)
+        modules = remote_modules(self)
+        for module in modules:
+            module._gradients.clear()
+        for owner in {module._owner() for module in modules}:
+            if owner and all(each in modules or each._frozen for each in owner._modules):
+                owner._steps.discard()  # What clipping and unscaling left goes too.
+
+    @functools.wraps(require_local)
+    def requires_grad_(self: torch.nn.Module, requires_grad: bool = True) -> torch.nn.Module:
+        require_local(self, requires_grad)
+        for module in remote_modules(self):
+            module.requires_grad = requires_grad
+            if requires_grad and (frozen := [t.name for t in module.tables if t.frozen]):
+                warnings.warn(
+                    f"the tables {frozen} stay frozen, since they have no optimizer; to unfreeze "
+                    "a table later, make it trainable and then freeze its module",
+                    stacklevel=2,
+                )
+        return self
+
+    for method in zero_grad, requires_grad_:
+        setattr(torch.nn.Module, method.__name__, method)
 
 
 def common_client(tables: Sequence[Table]) -> Client:

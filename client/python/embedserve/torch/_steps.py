@@ -11,6 +11,18 @@ from ..errors import Error, InvalidArgument
 from ._batches import Gradient, pushes
 from ._ranks import Group, on_first_rank, position
 from ._remote import RemoteModule
+from ._scaling import unscale
+
+# Settings that PyTorch's optimizers read from a group at each step, and that a table cannot change.
+_FIXED = {"betas", "eps", "lr_decay", "maximize", "momentum", "weight_decay"}
+
+
+def _learning_rate(group: dict[str, Any]) -> float:
+    if fixed := sorted(group.keys() & _FIXED):
+        raise InvalidArgument(
+            f'the group of table "{group["table"]}" sets {fixed}, but only "lr" can be changed'
+        )
+    return float(group["lr"])
 
 
 class Steps:
@@ -56,6 +68,8 @@ class Steps:
             self._take_in_later_gradients()
             gradients = self.gradients()
             request = self._request(pushes(gradients))
+            # The server would refuse such values, but all ranks must get an infinite norm.
+            request["overflowed"] |= unscale((each.values for each in gradients), 1)
         try:
             norm, pieces = self._client._native.measure_step(norm_type=norm_type, **request)
         except BaseException:
@@ -73,7 +87,7 @@ class Steps:
                 raise InvalidArgument("the gradients' norm is not finite; nothing was applied")
             unchanged = self._staged is not None and self._staged[0] == gradients
             request = self._request(pushes(gradients)) | {
-                "learning_rates": {group["table"]: float(group["lr"]) for group in groups},
+                "learning_rates": {group["table"]: _learning_rate(group) for group in groups},
                 "scale": 1 if self.overflowed else self._factor,
                 "staged": self._staged[1] if self._staged and unchanged else None,
             }
@@ -87,7 +101,7 @@ class Steps:
             self._id += 1
         self.overflowed, self._factor, self._scaled, self._staged = False, 1.0, set(), None
         for module in self._modules:
-            module.zero_grad()
+            module._gradients.clear()
 
     def _end(self) -> None:
         self._id, self._staged = self._id + 1, None
