@@ -60,9 +60,14 @@ def _join_rpc(rank: int, folder: str) -> None:
 def serve(rows: int, folder: str) -> None:
     global _weight  # noqa: PLW0603 - torch's RPC calls plain functions.
     _weight = torch.full((rows, DIM), 0.5)
+
+    def on_push(message: bytes, _context: object) -> bytes:
+        push(*_unpack(message))
+        return b""
+
     handlers = {
         "Lookup": lambda message, _: lookup(*_unpack(message)[:2]).numpy().tobytes(),
-        "Push": lambda message, _: push(*_unpack(message)) or b"",
+        "Push": on_push,
     }
     methods = {name: grpc.unary_unary_rpc_method_handler(run) for name, run in handlers.items()}
     server = grpc.server(

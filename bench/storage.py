@@ -35,6 +35,13 @@ def read_plainly(path: Path) -> None:
             pass
 
 
+def read_into_fresh_memory(path: Path) -> None:
+    with path.open("rb", buffering=0) as file:
+        memory = np.empty(BYTES, np.uint8)
+        for start in range(0, BYTES, BLOCK):
+            file.readinto(memory[start : start + BLOCK].data)
+
+
 def uncached(path: Path) -> Path:
     with path.open("rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -46,14 +53,19 @@ def compare_speeds(client: embedserve.Client, folder: Path) -> None:
     for _ in range(5):
         write = seconds(write_plainly, folder / "plain")
         read = seconds(read_plainly, uncached(folder / "plain"))
+        load = seconds(read_into_fresh_memory, uncached(folder / "plain"))
         (folder / "plain").unlink()
         save = seconds(client.snapshot, "s")
         uncached(folder / "snapshots/s.snapshot")
-        times.append((write, save, read, seconds(client.restore, "s")))
+        times.append((write, save, read, load, seconds(client.restore, "s")))
         client.delete_snapshot("s")
-    write, save, read, restore = (statistics.median(each) for each in zip(*times, strict=True))
+    write, save, read, load, restore = map(statistics.median, zip(*times, strict=True))
     print_row("MB/s", "Plain file", "embedserve", "Share", rule=True)
-    for name, plain, ours in [("Snapshot", write, save), ("Restore", read, restore)]:
+    for name, plain, ours in [
+        ("Snapshot", write, save),
+        ("Restore", read, restore),
+        ("Restore, beside a read into new memory", load, restore),
+    ]:
         print_row(
             name, f"{BYTES / plain / 1e6:.0f}", f"{BYTES / ours / 1e6:.0f}", f"{plain / ours:.0%}"
         )

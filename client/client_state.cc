@@ -66,7 +66,7 @@ absl::Status ClientState::Write(Deadline& deadline,
   id.set_epoch(epoch);
   int attempts = 0;
   absl::Duration patience = std::max(options.resend_after, absl::Milliseconds(1));
-  const absl::Status status = transport.Retry(deadline, [&] {
+  absl::Status status = transport.Retry(deadline, [&] {
     while (true) {
       id.set_first_attempt(++attempts == 1);
       deadline.LimitAttempt(patience);

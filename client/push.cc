@@ -148,7 +148,7 @@ absl::StatusOr<StepResult> Commit(ClientState& state, const StepRequest& request
   vote.set_scale(request.scale);
   StagedStep step(state, request, deadline);
   v1::CommitStepResponse reply;
-  const absl::Status status = state.Write(deadline, [&](const v1::WriteId& id) {
+  absl::Status status = state.Write(deadline, [&](const v1::WriteId& id) {
     *vote.mutable_write_id() = id;
     return step.Meet("CommitStep", vote, reply);
   });
@@ -192,7 +192,7 @@ absl::StatusOr<MeasureResult> Client::MeasureStep(const StepRequest& request,
   vote.set_norm_type(request.norm_type);
   StagedStep step(*state_, request, deadline);
   v1::MeasureStepResponse reply;
-  const absl::Status status =
+  absl::Status status =
       state_->transport.Retry(deadline, [&] { return step.Meet("MeasureStep", vote, reply); });
   if (status.ok()) return MeasureResult{reply.norm(), step.staged()};
   step.GiveUp(status);

@@ -68,7 +68,7 @@ void HandleSignals() {
 
 absl::StatusOr<std::string> ChooseToken(bool loopback, const Path& data_dir) {
   const char* given = std::getenv("EMBEDSERVE_TOKEN");
-  const std::string token(absl::StripAsciiWhitespace(given == nullptr ? "" : given));
+  std::string token(absl::StripAsciiWhitespace(given == nullptr ? "" : given));
   if (!token.empty() || loopback) return token;
   if (absl::GetFlag(FLAGS_insecure)) {
     spdlog::warn("--insecure: whoever can reach the port can read and change every table");

@@ -126,11 +126,11 @@ HWY_INLINE void FoldInPasses(D d, const List& list, size_t from, size_t to, int 
       Prefetch(list.Row(std::min(i + kPrefetchRows, list.size() - 1)) + column,
                kWidth * sizeof(*values));
       const float weight = kFold == Fold::kWeightedSum ? list.Weight(i) : 1.0F;
-      for (int v = 0; v < kVectors; ++v) {
+      for (size_t v = 0; v < kVectors; ++v) {
         folded[v] = Combine<kFold>(d, folded[v], LoadWidened(d, values + v * kLanes), weight);
       }
     }
-    for (int v = 0; v < kVectors; ++v) hn::StoreU(folded[v], d, out + column + v * kLanes);
+    for (size_t v = 0; v < kVectors; ++v) hn::StoreU(folded[v], d, out + column + v * kLanes);
   }
 }
 

@@ -46,40 +46,37 @@ struct Answer {
   // Queues the work, and answers with its result. `request` is kept for it to point into.
   template <class Work>
   void After(absl::StatusOr<std::unique_ptr<Work>> prepared,
-             std::shared_ptr<const void> request = nullptr) && {
+             std::shared_ptr<const void> request = nullptr) const {
     if (!prepared.ok()) return Fail(prepared.status());
     const std::shared_ptr<Work> work = *std::move(prepared);
-    const Caller& caller = call->caller();
-    Engine& queue = engine;
-    queue.Submit(*work, caller,
-                 [answer = std::move(*this), work,
-                  request = std::move(request)](const absl::Status& status) {
-                   if (!status.ok()) return answer.Fail(status);
-                   answer.send(*answer.call, Encode(work->result()));
-                 });
+    engine.Submit(*work, call->caller(),
+                  [answer = *this, work, request = std::move(request)](const absl::Status& status) {
+                    if (!status.ok()) return answer.Fail(status);
+                    answer.send(*answer.call, Encode(work->result()));
+                  });
   }
 };
 
 template <class Work, class Request>
-void Queue(Shared<Request> request, Answer answer) {
+void Queue(const Shared<Request>& request, const Answer& answer) {
   auto prepared = Work::Prepare(*request, answer.engine.catalog());
   if (!prepared.ok()) return answer.Refuse(*request, prepared.status());
-  std::move(answer).After(std::move(prepared), std::move(request));
+  answer.After(std::move(prepared), request);
 }
 
-void ServePush(Shared<v1::PushRequest> request, Answer answer) {
+void ServePush(const Shared<v1::PushRequest>& request, const Answer& answer) {
   const Catalog& catalog = answer.engine.catalog();
   const auto gradients = Gradients::Parse(request, catalog);
   if (!gradients.ok()) return answer.Refuse(*request, gradients.status());
   if (!request->has_piece()) {
-    return std::move(answer).After(Push::Prepare(*gradients, catalog));
+    return answer.After(Push::Prepare(*gradients, catalog));
   }
   const absl::Status staged = answer.engine.Stage(*gradients);
   if (!staged.ok()) return answer.Fail(staged);
   answer.send(*answer.call, {});
 }
 
-void ServeMeasure(Shared<v1::MeasureStepRequest> request, Answer answer) {
+void ServeMeasure(const Shared<v1::MeasureStepRequest>& request, const Answer& answer) {
   answer.engine.Measure(*request, [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
     if (!outcome.ok()) return answer.Fail(outcome.status());
     v1::MeasureStepResponse response;
@@ -88,7 +85,7 @@ void ServeMeasure(Shared<v1::MeasureStepRequest> request, Answer answer) {
   });
 }
 
-void ServeCommit(Shared<v1::CommitStepRequest> request, Answer answer) {
+void ServeCommit(const Shared<v1::CommitStepRequest>& request, const Answer& answer) {
   const auto reply = [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
     if (!outcome.ok()) return answer.Fail(outcome.status());
     v1::CommitStepResponse response;
@@ -101,8 +98,8 @@ void ServeCommit(Shared<v1::CommitStepRequest> request, Answer answer) {
 
 // A slow call on the store.
 template <class Request, auto kMethod>
-void OnStore(Shared<Request> request, Answer answer) {
-  answer.engine.WithStore([request = std::move(request), answer](Store& store) {
+void OnStore(const Shared<Request>& request, const Answer& answer) {
+  answer.engine.WithStore([request, answer](Store& store) {
     if (answer.call->caller().cancelled) return answer.Fail(absl::CancelledError());
     answer.With((store.*kMethod)(*request));
   });
@@ -147,7 +144,7 @@ void SendPages(Engine& engine, const CallHandle& call, const std::shared_ptr<Sca
   Answer{engine, call, send}.After<ScanPage>(scan->Next());
 }
 
-void ServeScan(Shared<v1::ScanRequest> request, Answer answer) {
+void ServeScan(const Shared<v1::ScanRequest>& request, const Answer& answer) {
   absl::StatusOr<Scan> scan = Scan::Prepare(*request, answer.engine.catalog());
   if (!scan.ok()) return answer.Fail(scan.status());
   SendPages(answer.engine, answer.call, std::make_shared<Scan>(*std::move(scan)));
@@ -175,14 +172,14 @@ void ServeExchange(Engine& engine, OpenStreams& streams, const CallHandle& call)
         if (sent) ServeExchange(engine, streams, to.shared_from_this());
       });
     };
-    Answer answer{engine, stream.shared_from_this(), send};
+    const Answer answer{engine, stream.shared_from_this(), send};
     switch (request->call_case()) {
       case v1::ExchangeRequest::kLookup:
-        return Queue<Lookup, v1::LookupRequest>({request, &request->lookup()}, std::move(answer));
+        return Queue<Lookup, v1::LookupRequest>({request, &request->lookup()}, answer);
       case v1::ExchangeRequest::kSample:
-        return Queue<Sample, v1::SampleRequest>({request, &request->sample()}, std::move(answer));
+        return Queue<Sample, v1::SampleRequest>({request, &request->sample()}, answer);
       case v1::ExchangeRequest::kPush:
-        return ServePush({request, &request->push()}, std::move(answer));
+        return ServePush({request, &request->push()}, answer);
       default:
         return answer.Fail(Invalid("the request has none of lookup, sample and push"));
     }
@@ -217,12 +214,12 @@ void ServeImport(Engine& engine, OpenStreams& streams, const CallHandle& handle,
 
 // A method that takes one request.
 template <class Request>
-Method Single(Engine& engine, void (*serve)(Shared<Request>, Answer)) {
+Method Single(Engine& engine, void (*serve)(const Shared<Request>&, const Answer&)) {
   return [&engine, serve](const CallHandle& handle) {
     handle->Receive([&engine, serve, &call = *handle](bool received) {
       if (!received) return call.Finish(Invalid("no request arrived"));
-      if (Shared<Request> request = Parse<Request>(call)) {
-        serve(std::move(request), {engine, call.shared_from_this(), &Call::SendLast});
+      if (const Shared<Request> request = Parse<Request>(call)) {
+        serve(request, {engine, call.shared_from_this(), &Call::SendLast});
       }
     });
   };
@@ -230,7 +227,7 @@ Method Single(Engine& engine, void (*serve)(Shared<Request>, Answer)) {
 
 // One that is answered at once.
 template <class Request, auto kFunction>
-void Describe(Shared<Request> request, Answer answer) {
+void Describe(const Shared<Request>& request, const Answer& answer) {
   answer.With(kFunction(*request, answer.engine));
 }
 

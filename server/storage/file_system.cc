@@ -27,6 +27,18 @@ absl::Status Check(int64_t result, const char* action, const Path& path) {
 
 Path DraftOf(const Path& path) { return path.parent_path() / ".draft"; }
 
+constexpr int64_t kShrinkStep = 128 << 20;
+
+// Frees a removed file in steps. Freed at once, it would hold up the log's next sync for a tenth of
+// a second for every few GB. The lease is refused if anyone, such as a backup, has the file open.
+void Shrink(int fd, int64_t size) {
+  struct stat about{};
+  if (fstat(fd, &about) != 0 || about.st_nlink > 0 || fcntl(fd, F_SETLEASE, F_WRLCK) != 0) return;
+  fcntl(fd, F_SETLEASE, F_UNLCK);
+  while ((size -= kShrinkStep) > 0 && ftruncate(fd, size) == 0 && fdatasync(fd) == 0) {
+  }
+}
+
 class PosixFile final : public File {
  public:
   PosixFile(int fd, Path path) : fd_(fd), path_(std::move(path)) {}
@@ -114,7 +126,17 @@ class Posix final : public FileSystem {
     return Check(link(from.c_str(), to.c_str()), "make a hard link to", from);
   }
   absl::Status Remove(const Path& path) override {
-    return Check(unlink(path.c_str()), "remove", path);
+    struct stat about{};
+    const bool large = lstat(path.c_str(), &about) == 0 && S_ISREG(about.st_mode) &&
+                       about.st_nlink == 1 && about.st_size > kShrinkStep;
+    const int fd =
+        large && chmod(path.c_str(), 0600) == 0 ? open(path.c_str(), O_WRONLY | O_CLOEXEC) : -1;
+    absl::Status status = Check(unlink(path.c_str()), "remove", path);
+    if (fd < 0) return status;
+    if (status.ok()) status = SyncFolder(path.parent_path());  // No crash may bring back a part.
+    if (status.ok()) Shrink(fd, about.st_size);
+    close(fd);
+    return status;
   }
 
   absl::Status MakeFolder(const Path& path) override {

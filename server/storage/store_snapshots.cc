@@ -60,7 +60,7 @@ absl::StatusOr<Store::Cut> Store::SaveTables() {
       writer_.Watch(&snapshot.emplace(catalog_, catalog_.List(), checkpoint, file));
       return absl::OkStatus();
     }));
-    const absl::Status swept = Sweep(*snapshot);
+    absl::Status swept = Sweep(*snapshot);
     RETURN_IF_ERROR(writer_.Pause([&] {
       writer_.Watch(nullptr);
       return swept;
@@ -82,6 +82,8 @@ absl::Status Store::Checkpoint() {
 absl::Status Store::Link(const Path& from, const Path& to) const {
   const Path draft = CheckpointPath(RandomId());
   RETURN_IF_ERROR(files_.Link(from, draft));
+  files_.Link(to, CheckpointPath(RandomId()))
+      .IgnoreError();  // For Remove to free, which is gentler.
   RETURN_IF_ERROR(files_.Rename(draft, to));
   return files_.SyncFolder(to.parent_path());
 }
@@ -218,7 +220,7 @@ absl::Status Store::Adopt(const Import& import) {
     }));
   }
   AdoptTable adopt(import.table(), record, &import);
-  const absl::Status status = writer_.Run(adopt);
+  absl::Status status = writer_.Run(adopt);
   if (!status.ok() && log_->health().ok())
     files_.Remove(CheckpointPath(record.checkpoint())).IgnoreError();
   return status;

@@ -67,7 +67,7 @@ absl::Status Reader::DrawMasked(kernels::Lane& lane, const Jobs::Masked& masked)
   lane.Reweigh(masked.masks);
   RETURN_IF_ERROR(lane.Wait());
   lane.Draw(masked.draws);
-  const absl::Status drawn = lane.Wait();
+  absl::Status drawn = lane.Wait();
   lane.Reweigh(restores);
   RETURN_IF_ERROR(lane.Wait());
   return drawn;

@@ -23,9 +23,9 @@ class BatcherTest : public ::testing::Test {
  protected:
   void Run(const BatcherOptions& options, std::function<void()> meanwhile) {
     Batcher<Work> batcher(options, [&](int /*lane*/, auto batch, auto statuses) {
-      batches.emplace_back();
+      batches_.emplace_back();
       for (size_t i = 0; i < batch.size(); ++i) {
-        batches.back().push_back(batch[i]->id);
+        batches_.back().push_back(batch[i]->id);
         if (batch[i]->id < 0) statuses[i] = absl::InvalidArgumentError("negative");
       }
       if (meanwhile) std::exchange(meanwhile, nullptr)();
@@ -37,13 +37,13 @@ class BatcherTest : public ::testing::Test {
   Caller& Submit(Work work) {
     Caller& caller = callers_.emplace_back();
     batcher_->Submit(work_.emplace_back(work), caller, [this, work](const absl::Status& status) {
-      EXPECT_TRUE(codes.emplace(work.id, status.code()).second);
+      EXPECT_TRUE(codes_.emplace(work.id, status.code()).second);
     });
     return caller;
   }
 
-  std::vector<std::vector<int>> batches;
-  std::map<int, absl::StatusCode> codes;
+  std::vector<std::vector<int>> batches_;
+  std::map<int, absl::StatusCode> codes_;
 
  private:
   Batcher<Work>* batcher_ = nullptr;
@@ -58,15 +58,15 @@ TEST_F(BatcherTest, AnIdleLaneRunsAtOnceAndArrivalsFormTheNextBatch) {
   Run({}, [&] {
     for (const int id : {1, -2, 3}) Submit({id});
   });
-  EXPECT_EQ(batches, (Batches{{0}, {1, -2, 3}}));
-  EXPECT_EQ(codes[-2], absl::StatusCode::kInvalidArgument);
-  EXPECT_EQ(codes.at(3), absl::StatusCode::kOk);
+  EXPECT_EQ(batches_, (Batches{{0}, {1, -2, 3}}));
+  EXPECT_EQ(codes_[-2], absl::StatusCode::kInvalidArgument);
+  EXPECT_EQ(codes_.at(3), absl::StatusCode::kOk);
 }
 
 TEST_F(BatcherTest, ASecondLaneDoesNotWaitForTheFirst) {
   Run({.lanes = 2}, [&] {
     Submit({1});
-    EXPECT_EQ(codes.count(1), 1U);
+    EXPECT_EQ(codes_.count(1), 1U);
   });
 }
 
@@ -77,7 +77,7 @@ TEST_F(BatcherTest, BatchesAreBoundedInSizeAndBytes) {
     Submit({6, 9 * kMega});
     Submit({7});
   });
-  EXPECT_EQ(batches, (Batches{{0}, {1, 2, 3}, {4, 5}, {6}, {7}}));
+  EXPECT_EQ(batches_, (Batches{{0}, {1, 2, 3}, {4, 5}, {6}, {7}}));
 }
 
 TEST_F(BatcherTest, AFullQueueRefuses) {
@@ -86,8 +86,8 @@ TEST_F(BatcherTest, AFullQueueRefuses) {
     Submit({2, 2 * kMega});
     Submit({3});
   });
-  EXPECT_EQ(batches, (Batches{{0}, {1, 3}}));
-  EXPECT_EQ(codes[2], absl::StatusCode::kResourceExhausted);
+  EXPECT_EQ(batches_, (Batches{{0}, {1, 3}}));
+  EXPECT_EQ(codes_[2], absl::StatusCode::kResourceExhausted);
 }
 
 TEST_F(BatcherTest, ExpiredAndCancelledRequestsAreNotRun) {
@@ -96,9 +96,9 @@ TEST_F(BatcherTest, ExpiredAndCancelledRequestsAreNotRun) {
     Submit({2}).cancelled = true;
     Submit({3});
   });
-  EXPECT_EQ(batches, (Batches{{0}, {3}}));
-  EXPECT_EQ(codes[1], absl::StatusCode::kDeadlineExceeded);
-  EXPECT_EQ(codes[2], absl::StatusCode::kCancelled);
+  EXPECT_EQ(batches_, (Batches{{0}, {3}}));
+  EXPECT_EQ(codes_[1], absl::StatusCode::kDeadlineExceeded);
+  EXPECT_EQ(codes_[2], absl::StatusCode::kCancelled);
 }
 
 TEST(BatcherThreadsTest, EveryRequestIsDoneOnceAndNoLaneIsShared) {

@@ -47,7 +47,7 @@ class Client {
     auto opened = StoredTables::Open(files_, devices);
     if (budget < 0) return absl::CancelledError();
     ASSIGN_OR_RETURN(tables_, std::move(opened));
-    const std::string recovered = tables_->State();
+    std::string recovered = tables_->State();
     while (done < Script().size() && budget >= 0) {
       const absl::Status status = Act();
       EXPECT_TRUE(status.ok() || budget < 0) << status;

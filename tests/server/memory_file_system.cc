@@ -72,6 +72,7 @@ absl::Status MemoryFileSystem::Rename(const Path& from, const Path& to) {
 
 absl::Status MemoryFileSystem::Link(const Path& from, const Path& to) {
   RETURN_IF_ERROR(Ask("folder", to));
+  if (!names_.contains(from)) return absl::NotFoundError(from.string());
   names_.emplace(to, names_.at(from));
   return absl::OkStatus();
 }

@@ -20,37 +20,38 @@ class StoreTest : public ::testing::Test {
  protected:
   void SetUp() override {
     ASSERT_OK(Reopen());
-    ASSERT_OK(tables->Create("a"));
-    ASSERT_OK(tables->Create("b"));
-    ASSERT_OK(tables->Weigh(1));
-    ASSERT_OK(tables->Push(2));
+    ASSERT_OK(tables_->Create("a"));
+    ASSERT_OK(tables_->Create("b"));
+    ASSERT_OK(tables_->Weigh(1));
+    ASSERT_OK(tables_->Push(2));
   }
 
   void TearDown() override { simulator::Restore(); }
 
   absl::Status Reopen(Crash crash = Crash::kLosesNone, Durability durability = Durability::kFsync,
                       const std::string& devices = "cpu") {
-    tables.reset();
-    files.Restart(crash, random_);
-    auto opened = StoredTables::Open(files, devices, durability);
-    if (opened.ok()) tables = *std::move(opened);
-    return opened.status();
+    tables_.reset();
+    files_.Restart(crash, random_);
+    auto opened = StoredTables::Open(files_, devices, durability);
+    if (!opened.ok()) return opened.status();
+    tables_ = *std::move(opened);
+    return absl::OkStatus();
   }
 
   uint64_t Epoch() const {
     v1::GetStatusResponse status;
-    tables->store().Describe(status);
+    tables_->store().Describe(status);
     return status.epoch();
   }
 
   void FailEach(const std::string& failing, const absl::Status& status) {
-    files.before = [=](const std::string& action, const Path& /*path*/) {
+    files_.before = [=](const std::string& action, const Path& /*path*/) {
       return action == failing ? status : absl::OkStatus();
     };
   }
 
-  MemoryFileSystem files;
-  std::unique_ptr<StoredTables> tables;
+  MemoryFileSystem files_;
+  std::unique_ptr<StoredTables> tables_;
 
  private:
   std::mt19937 random_;
@@ -59,229 +60,229 @@ class StoreTest : public ::testing::Test {
 TEST_F(StoreTest, ASnapshotIsOneCutWhateverIsWrittenMeanwhile) {
   for (const char* devices : {"cpu,cpu", "cpu", "cpu,cpu,cpu"}) {
     ASSERT_OK(Reopen(Crash::kLosesAll, Durability::kFsync, devices));
-    const std::string cut = tables->State();
+    const std::string cut = tables_->State();
     static int number = 100;
-    files.before = [&](const std::string& action, const Path& /*path*/) {
+    files_.before = [&](const std::string& action, const Path& /*path*/) {
       if (action == "behind") {
-        EXPECT_TRUE(tables->Push(++number).ok() && tables->Upsert(++number).ok() &&
-                    tables->Weigh(++number).ok());
+        EXPECT_TRUE(tables_->Push(++number).ok() && tables_->Upsert(++number).ok() &&
+                    tables_->Weigh(++number).ok());
       }
       return absl::OkStatus();
     };
-    ASSERT_OK(tables->Snapshot("s"));
-    const std::string after = tables->State();
+    ASSERT_OK(tables_->Snapshot("s"));
+    const std::string after = tables_->State();
     ASSERT_NE(after, cut);
     ASSERT_OK(Reopen(Crash::kLosesAll));
-    EXPECT_EQ(tables->State(), after);
-    ASSERT_OK(tables->Restore("s"));
-    EXPECT_EQ(tables->State(), cut);
+    EXPECT_EQ(tables_->State(), after);
+    ASSERT_OK(tables_->Restore("s"));
+    EXPECT_EQ(tables_->State(), cut);
   }
 }
 
 TEST_F(StoreTest, AFlippedBitAnywhereIsReportedOrHarmless) {
-  ASSERT_OK(tables->store().Checkpoint());
-  ASSERT_OK(tables->Step(3));
-  ASSERT_OK(tables->ImportB());
-  ASSERT_OK(tables->Push(4));
-  const std::string state = tables->State();
+  ASSERT_OK(tables_->store().Checkpoint());
+  ASSERT_OK(tables_->Step(3));
+  ASSERT_OK(tables_->ImportB());
+  ASSERT_OK(tables_->Push(4));
+  const std::string state = tables_->State();
   size_t harmless = 0;
-  for (const Path& path : files.Paths()) {
-    const std::string good = files.Contents(path);
+  for (const Path& path : files_.Paths()) {
+    const std::string good = files_.Contents(path);
     for (size_t at = 0; at < good.size(); ++at) {
-      files.Contents(path)[at] ^= 1 << at % 7;
+      files_.Contents(path)[at] ^= 1 << at % 7;
       if (const absl::Status status = Reopen(); status.ok()) {
-        ASSERT_EQ(tables->State(), state) << path << " " << at;
+        ASSERT_EQ(tables_->State(), state) << path << " " << at;
         ++harmless;
       } else {
         ASSERT_THAT(status.ToString(), HasSubstr(path.string() + " is damaged at offset "));
       }
-      files.Contents(path) = good;
+      files_.Contents(path) = good;
     }
   }
   EXPECT_EQ(harmless, 48U);  // The note of the last sync.
 }
 
 TEST_F(StoreTest, AMissingFileStopsStartUp) {
-  ASSERT_OK(tables->store().Checkpoint());
-  ASSERT_OK(tables->Push(3));
+  ASSERT_OK(tables_->store().Checkpoint());
+  ASSERT_OK(tables_->Push(3));
   FailEach("behind", absl::InternalError("leaves the log in two segments"));
-  ASSERT_FALSE(tables->store().Checkpoint().ok());
-  ASSERT_OK(tables->Push(4));
+  ASSERT_FALSE(tables_->store().Checkpoint().ok());
+  ASSERT_OK(tables_->Push(4));
   ASSERT_OK(Reopen());
-  const std::vector<Path> paths = files.Paths();
+  const std::vector<Path> paths = files_.Paths();
   ASSERT_EQ(paths.size(), 5U);
   for (const Path& path : paths) {
     if (path.filename() == "lock") continue;
-    ASSERT_OK(files.Rename(path, "/aside"));
+    ASSERT_OK(files_.Rename(path, "/aside"));
     EXPECT_THAT(Reopen().ToString(), HasSubstr(path.string()));
-    ASSERT_OK(files.Rename("/aside", path));
+    ASSERT_OK(files_.Rename("/aside", path));
   }
   ASSERT_OK(Reopen());
 }
 
 TEST_F(StoreTest, AfterACleanStopAShorterLogIsDamage) {
-  ASSERT_OK(tables->store().Close());
-  std::string& log = files.Contents("/data/log/0000000001.log");
+  ASSERT_OK(tables_->store().Close());
+  std::string& log = files_.Contents("/data/log/0000000001.log");
   log.resize(log.size() - 50);
   EXPECT_THAT(Reopen().ToString(), HasSubstr("0000000001.log is damaged at offset "));
 }
 
 TEST_F(StoreTest, CheckpointsWithoutARootAreNotTakenForAnEmptyServer) {
-  ASSERT_OK(tables->store().Checkpoint());
-  ASSERT_OK(files.Remove("/data/root"));
-  ASSERT_OK(files.Remove("/data/log/0000000002.log"));
+  ASSERT_OK(tables_->store().Checkpoint());
+  ASSERT_OK(files_.Remove("/data/root"));
+  ASSERT_OK(files_.Remove("/data/log/0000000002.log"));
   EXPECT_THAT(Reopen().ToString(), HasSubstr("/data/root is missing"));
 }
 
 TEST_F(StoreTest, CopyingOverTheNewestSnapshotIsNoticed) {
-  ASSERT_OK(tables->Snapshot("old"));
-  ASSERT_OK(tables->Push(3));
-  ASSERT_OK(tables->Snapshot("new"));
-  files.Contents("/data/snapshots/new.snapshot") = files.Contents("/data/snapshots/old.snapshot");
+  ASSERT_OK(tables_->Snapshot("old"));
+  ASSERT_OK(tables_->Push(3));
+  ASSERT_OK(tables_->Snapshot("new"));
+  files_.Contents("/data/snapshots/new.snapshot") = files_.Contents("/data/snapshots/old.snapshot");
   EXPECT_THAT(Reopen().ToString(), HasSubstr("overwritten with another snapshot"));
 }
 
 TEST_F(StoreTest, AFullDiskDuringARestoreLeavesTheServerWorking) {
-  ASSERT_OK(tables->Snapshot("s"));
-  files.before = [](const std::string& action, const Path& path) {
+  ASSERT_OK(tables_->Snapshot("s"));
+  files_.before = [](const std::string& action, const Path& path) {
     return action == "write" && path == "/data/.draft" ? absl::ResourceExhaustedError("no space")
                                                        : absl::OkStatus();
   };
-  EXPECT_TRUE(absl::IsResourceExhausted(tables->Restore("s")));
-  ASSERT_OK(tables->Push(3));
-  const std::string state = tables->State();
+  EXPECT_TRUE(absl::IsResourceExhausted(tables_->Restore("s")));
+  ASSERT_OK(tables_->Push(3));
+  const std::string state = tables_->State();
   ASSERT_OK(Reopen(Crash::kLosesAll));
-  EXPECT_EQ(tables->State(), state);
+  EXPECT_EQ(tables_->State(), state);
 }
 
 TEST_F(StoreTest, AFileFromALaterVersionIsRefused) {
-  auto* header = reinterpret_cast<FileHeader*>(files.Contents("/data/root").data());
+  auto* header = reinterpret_cast<FileHeader*>(files_.Contents("/data/root").data());
   ++header->version;
   header->checksum = Checksum(BytesOf(*header).first(offsetof(FileHeader, checksum)));
   EXPECT_THAT(Reopen().ToString(), HasSubstr("needs a newer embedserve"));
 }
 
 TEST_F(StoreTest, AFullDiskRefusesWritesAndKeepsTheOldSnapshot) {
-  ASSERT_OK(tables->Snapshot("s"));
-  const std::string saved = tables->State();
-  ASSERT_OK(tables->Push(3));
-  const std::string state = tables->State();
+  ASSERT_OK(tables_->Snapshot("s"));
+  const std::string saved = tables_->State();
+  ASSERT_OK(tables_->Push(3));
+  const std::string state = tables_->State();
   for (const char* action : {"write", "behind"}) {
     FailEach(action, absl::ResourceExhaustedError("no space"));
-    EXPECT_TRUE(absl::IsResourceExhausted(tables->Snapshot("s")));
+    EXPECT_TRUE(absl::IsResourceExhausted(tables_->Snapshot("s")));
   }
   FailEach("write", absl::ResourceExhaustedError("no space"));
-  EXPECT_TRUE(absl::IsResourceExhausted(tables->Push(4)));
-  EXPECT_EQ(tables->State(), state);
+  EXPECT_TRUE(absl::IsResourceExhausted(tables_->Push(4)));
+  EXPECT_EQ(tables_->State(), state);
 
-  files.before = nullptr;
-  ASSERT_OK(tables->Push(4));
-  const std::string later = tables->State();
+  files_.before = nullptr;
+  ASSERT_OK(tables_->Push(4));
+  const std::string later = tables_->State();
   EXPECT_NE(later, state);
   ASSERT_OK(Reopen(Crash::kLosesAll));
-  EXPECT_EQ(tables->State(), later);
-  ASSERT_OK(tables->Restore("s"));
-  EXPECT_EQ(tables->State(), saved);
+  EXPECT_EQ(tables_->State(), later);
+  ASSERT_OK(tables_->Restore("s"));
+  EXPECT_EQ(tables_->State(), saved);
 }
 
 TEST_F(StoreTest, AFailedSyncStopsWritesUntilARestart) {
-  const std::string state = tables->State();
+  const std::string state = tables_->State();
   FailEach("sync", absl::InternalError("bad disk"));
-  EXPECT_THAT(tables->Push(3).ToString(), HasSubstr("bad disk"));
-  files.before = nullptr;
-  EXPECT_THAT(tables->Push(3).ToString(), HasSubstr("until the server is restarted"));
-  EXPECT_FALSE(tables->store().Checkpoint().ok());
-  EXPECT_EQ(tables->State(), state);
+  EXPECT_THAT(tables_->Push(3).ToString(), HasSubstr("bad disk"));
+  files_.before = nullptr;
+  EXPECT_THAT(tables_->Push(3).ToString(), HasSubstr("until the server is restarted"));
+  EXPECT_FALSE(tables_->store().Checkpoint().ok());
+  EXPECT_EQ(tables_->State(), state);
   ASSERT_OK(Reopen(Crash::kLosesAll));
-  ASSERT_OK(tables->Push(3));
+  ASSERT_OK(tables_->Push(3));
 }
 
 TEST_F(StoreTest, ADamagedSnapshotRestoresNothing) {
-  ASSERT_OK(tables->Snapshot("s"));
-  ASSERT_OK(tables->Push(3));
-  const std::string state = tables->State();
-  files.Contents("/data/snapshots/s.snapshot")[40] ^= 1;
-  EXPECT_THAT(tables->Restore("s").ToString(), HasSubstr("s.snapshot is damaged at offset 32"));
-  EXPECT_EQ(tables->State(), state);
-  ASSERT_OK(tables->Push(4));
+  ASSERT_OK(tables_->Snapshot("s"));
+  ASSERT_OK(tables_->Push(3));
+  const std::string state = tables_->State();
+  files_.Contents("/data/snapshots/s.snapshot")[40] ^= 1;
+  EXPECT_THAT(tables_->Restore("s").ToString(), HasSubstr("s.snapshot is damaged at offset 32"));
+  EXPECT_EQ(tables_->State(), state);
+  ASSERT_OK(tables_->Push(4));
 }
 
 TEST_F(StoreTest, WithNoRoomForBothARestoreReplacesTheTablesInPlace) {
   ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kFsync, "cuda:0"));
-  ASSERT_OK(tables->CreateLarge(/*mebibytes=*/16));
-  ASSERT_OK(tables->Snapshot("s"));
-  const std::string saved = tables->State();
-  ASSERT_OK(tables->Push(3));
-  const std::string state = tables->State();
+  ASSERT_OK(tables_->CreateLarge(/*mebibytes=*/16));
+  ASSERT_OK(tables_->Snapshot("s"));
+  const std::string saved = tables_->State();
+  ASSERT_OK(tables_->Push(3));
+  const std::string state = tables_->State();
   size_t memory = size_t{16} << 30;
-  while (tables->FreeBytes() > 12 << 20) {
-    simulator::SetDeviceMemory(0, memory -= tables->FreeBytes() / 4);
+  while (tables_->FreeBytes() > 12 << 20) {
+    simulator::SetDeviceMemory(0, memory -= tables_->FreeBytes() / 4);
   }
 
-  files.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
-  EXPECT_TRUE(absl::IsDataLoss(tables->Restore("s")));
-  EXPECT_TRUE(tables->State() == state);
-  files.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
-  ASSERT_OK(tables->Restore("s"));
-  EXPECT_TRUE(tables->State() == saved);
+  files_.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
+  EXPECT_TRUE(absl::IsDataLoss(tables_->Restore("s")));
+  EXPECT_TRUE(tables_->State() == state);
+  files_.Contents("/data/snapshots/s.snapshot")[1 << 20] ^= 1;
+  ASSERT_OK(tables_->Restore("s"));
+  EXPECT_TRUE(tables_->State() == saved);
 }
 
 TEST_F(StoreTest, AfterADeviceFailsWithinAWriteARestartHasEveryAcknowledgedOne) {
-  ASSERT_OK(tables->Snapshot("s"));
-  ASSERT_OK(tables->Push(3));
-  const std::string want = tables->State();
+  ASSERT_OK(tables_->Snapshot("s"));
+  ASSERT_OK(tables_->Push(3));
+  const std::string want = tables_->State();
   int stopped = 0;
   for (int call = 0;; ++call) {
     ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kFsync, "cuda:0"));
-    ASSERT_OK(tables->Restore("s"));
+    ASSERT_OK(tables_->Restore("s"));
     simulator::FailCall(call);
-    const absl::Status status = tables->Push(1000 + call, /*like=*/3);
+    const absl::Status status = tables_->Push(1000 + call, /*like=*/3);
     if (simulator::FailurePending()) break;
     ASSERT_FALSE(status.ok());
-    stopped += static_cast<int>(!tables->store().SyncLog().ok());
+    stopped += static_cast<int>(!tables_->store().SyncLog().ok());
     ASSERT_OK(Reopen(Crash::kLosesAll));
-    ASSERT_OK(tables->Push(1000 + call, 3));
-    ASSERT_EQ(tables->State(), want);
+    ASSERT_OK(tables_->Push(1000 + call, 3));
+    ASSERT_EQ(tables_->State(), want);
   }
   EXPECT_GT(stopped, 0);
 }
 
 TEST_F(StoreTest, ProcessDurabilitySurvivesAKillButNotAPowerCut) {
-  const std::string before = tables->State();
+  const std::string before = tables_->State();
   for (const Crash crash : {Crash::kLosesAll, Crash::kLosesNone}) {
     ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kProcess));
-    ASSERT_OK(tables->Push(3));
-    const std::string after = tables->State();
+    ASSERT_OK(tables_->Push(3));
+    const std::string after = tables_->State();
     ASSERT_OK(Reopen(crash));
-    EXPECT_EQ(tables->State(), crash == Crash::kLosesNone ? after : before);
+    EXPECT_EQ(tables_->State(), crash == Crash::kLosesNone ? after : before);
   }
 }
 
 TEST_F(StoreTest, SnapshotDurabilityKeepsWhatACheckpointOrACleanStopSaved) {
-  const std::string before = tables->State();
+  const std::string before = tables_->State();
   ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kSnapshot));
-  ASSERT_OK(tables->Push(3));
+  ASSERT_OK(tables_->Push(3));
   ASSERT_OK(Reopen(Crash::kLosesNone, Durability::kSnapshot));
-  EXPECT_EQ(tables->State(), before);
+  EXPECT_EQ(tables_->State(), before);
   const uint64_t epoch = Epoch();
   EXPECT_GT(epoch, 0U);  // Trainers have to hear of the loss.
-  ASSERT_OK(tables->Push(3));
-  const std::string after = tables->State();
-  EXPECT_FALSE(tables->store().CheckpointIsDue(absl::Now()));
-  EXPECT_TRUE(tables->store().CheckpointIsDue(absl::Now() + absl::Hours(1)));
-  ASSERT_OK(tables->store().Close());
+  ASSERT_OK(tables_->Push(3));
+  const std::string after = tables_->State();
+  EXPECT_FALSE(tables_->store().CheckpointIsDue(absl::Now()));
+  EXPECT_TRUE(tables_->store().CheckpointIsDue(absl::Now() + absl::Hours(1)));
+  ASSERT_OK(tables_->store().Close());
   ASSERT_OK(Reopen(Crash::kLosesAll));
   EXPECT_EQ(Epoch(), epoch);
-  EXPECT_EQ(tables->State(), after);
+  EXPECT_EQ(tables_->State(), after);
 }
 
 TEST_F(StoreTest, CheckpointsLeaveOnlyWhatIsNeededAndEveryNamedSnapshot) {
-  ASSERT_OK(tables->Snapshot("s"));
-  ASSERT_OK(tables->ImportB());
-  for (int i = 0; i < 3; ++i) ASSERT_OK(tables->store().Checkpoint());
-  EXPECT_EQ(files.List("/data/log")->size(), 1U);
-  EXPECT_EQ(files.List("/data/checkpoints")->size(), 1U);
-  EXPECT_THAT(*files.List("/data/snapshots"), ::testing::ElementsAre("s.snapshot"));
+  ASSERT_OK(tables_->Snapshot("s"));
+  ASSERT_OK(tables_->ImportB());
+  for (int i = 0; i < 3; ++i) ASSERT_OK(tables_->store().Checkpoint());
+  EXPECT_EQ(files_.List("/data/log")->size(), 1U);
+  EXPECT_EQ(files_.List("/data/checkpoints")->size(), 1U);
+  EXPECT_THAT(*files_.List("/data/snapshots"), ::testing::ElementsAre("s.snapshot"));
 }
 
 v1::WriteId Id(uint64_t client, uint64_t sequence, bool first_attempt = false) {

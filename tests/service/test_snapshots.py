@@ -1,5 +1,6 @@
 """Snapshots, imports and write ids."""
 
+import os
 import shutil
 import time
 
@@ -91,6 +92,19 @@ def test_names_are_checked_and_never_overwritten_by_accident(tmp_path):
         for method in ("CreateSnapshot", "RestoreSnapshot", "DeleteSnapshot"):
             with refused("snapshot name"):
                 service.call(method, name="../root")
+
+
+def test_a_backup_that_is_reading_a_snapshot_outlives_its_deletion(tmp_path):
+    with Server(tmp_path) as server:
+        service = Service(server.address)
+        service.create(rows=300_000, dim=128, initializer={"constant": {}})
+        size = service.call("CreateSnapshot", name="s").snapshot.bytes
+        with (server.data_dir / "snapshots/s.snapshot").open("rb") as backup:
+            service.call("CreateSnapshot", name="s", overwrite=True)
+            assert backup.seek(0, os.SEEK_END) == size
+        service.clear()
+        service.call("CreateSnapshot", name="s", overwrite=True)
+        assert sum(file.stat().st_size for file in server.data_dir.rglob("*.snapshot")) < 1000
 
 
 def push(service, **write_id):
