@@ -83,6 +83,7 @@ def compare_latencies(client: embedserve.Client, table: embedserve.Table) -> Non
             pushes.append(seconds(table.push, ids, gradients))
         print_row(name, *(f(each) for each in (lookups, pushes) for f in (statistics.median, max)))
 
+    os.sync()  # The deletions before this must not fall on the first push.
     print_row("512 ids, ms", "Lookup, median", "Worst", "Push, median", "Worst", rule=True)
     report("Alone", lambda count: count < 500)
     snapshot = client.submit(client.snapshot, "s")

@@ -48,11 +48,18 @@ int64_t WriteAs(const WriteJob& job, size_t first, size_t last) {
     const uint32_t ahead = job.slots[std::min(i + kPrefetchRows, last - 1)];
     if (ahead != kNone) Prefetch(table.Row<T>(ahead), dim * sizeof(T));
     if (job.slots[i] == kNone) continue;
-    WidenRow(job.rows + i * dim, dim, values);
-    KeepMaxNorm(table, values);
+    T* row = table.Row<T>(job.slots[i]);
+    const float* given = job.rows + i * dim;
+    if (!std::isinf(table.max_norm)) {
+      WidenRow(given, dim, values);
+      KeepMaxNorm(table, values);
+      given = values;
+    }
+    float* clamped = std::is_same_v<T, float> ? reinterpret_cast<float*>(row) : values;
     int saturated = 0;
-    for (int c = 0; c < dim; ++c) values[c] = Saturate(values[c], kLargest<T>, 0.0F, saturated);
-    NarrowRow(values, dim, table.Row<T>(job.slots[i]));
+#pragma GCC ivdep
+    for (int c = 0; c < dim; ++c) clamped[c] = Saturate(given[c], kLargest<T>, 0.0F, saturated);
+    if constexpr (!std::is_same_v<T, float>) NarrowRow(values, dim, row);
     total += saturated;
   }
   return total;

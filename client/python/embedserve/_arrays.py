@@ -105,7 +105,8 @@ def like(given: ArrayLike, array: Array | None) -> Result:
     """A torch tensor on `given`'s device if that is one, and else the array."""
     if array is None or not is_torch(given):
         return array
-    return to_torch(array).to(given.device)
+    tensor = to_torch(array)
+    return tensor if given.is_cpu else tensor.to(given.device)
 
 
 def reply_dtype(dtype: object, given: ArrayLike) -> int:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ import torch
 from .._arrays import Array, floats
 from .._features import Mode, prepare
 from .._table import Table
+
+_prepared = lru_cache(maxsize=64)(prepare)  # Batches mostly repeat their shape.
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +53,7 @@ def _concatenate(arrays: Sequence[Array]) -> Array:
 def batch(parts: Sequence[Part]) -> dict[str, Any]:
     """The binding's arguments. All parts have weights, or none has."""
     joined: dict[str, Any] = {
-        "features": prepare((part.table.name, part.mode, part.rows) for part in parts),
+        "features": _prepared(tuple((part.table.name, part.mode, part.rows) for part in parts)),
         "ids": _concatenate([part.ids for part in parts]),
     }
     if any(part.mode for part in parts):

@@ -162,10 +162,12 @@ class RemoteModule(torch.nn.Module):
             fetched = _Lookup.apply(self._anchor, self, parts, given)
         else:
             fetched = [like(given, rows) for rows in self._take(parts)]
-        return [
-            (rows if part.mode == query.mode else _pool(query, rows)).to(self._like.dtype)
+        outputs = [
+            rows if part.mode == query.mode else _pool(query, rows)
             for query, part, rows in zip(queries, parts, fetched, strict=True)
         ]
+        dtype = self._like.dtype
+        return [rows if rows.dtype is dtype else rows.to(dtype) for rows in outputs]
 
 
 class _Lookup(torch.autograd.Function):
