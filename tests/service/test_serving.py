@@ -3,6 +3,7 @@
 import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import numpy as np
@@ -44,18 +45,20 @@ def test_a_deadline_that_passes_in_the_queue_is_not_executed(tmp_path):
         assert service.call("GetStatus").reads == 1
 
 
-def test_a_write_that_expires_behind_a_slow_one_is_not_applied(cpu):
-    cpu.create(values=T, optimizer=SGD)
-    slow = cpu.start("CreateTable", table={"name": "slow", "rows": 2_000_000, "dim": 128})
-    cpu.call("GetStatus")
-    time.sleep(0.02)
-    push = cpu.start(
-        "Push", timeout=0.02, batch=batch([feature("t")], [0]), gradients=floats([1, 1])
-    )
-    applied = push.exception() is None  # Only if the machine was too quick for the test.
-    slow.result()
-    cpu.upsert("t", [], [])
-    assert cpu.info().step == applied
+def test_a_write_that_expires_behind_a_slow_one_is_not_applied(tmp_path):
+    with Server(tmp_path, "--devices=cpu", "--threads=1") as server:
+        service = Service(server.address)
+        service.create(values=T, optimizer=SGD)
+        slow = service.start("CreateTable", table={"name": "slow", "rows": 4_000_000, "dim": 128})
+        pages = Path(f"/proc/{server.process.pid}/statm")
+        while not slow.done() and int(pages.read_text().split()[1]) < 40_000:
+            time.sleep(0.001)  # Until it is filling the table.
+        request = {"batch": batch([feature("t")], [0]), "gradients": floats([1, 1])}
+        with refused(code="DEADLINE_EXCEEDED"):
+            service.start("Push", timeout=0.05, **request).result()
+        slow.result()
+        service.upsert("t", [], [])
+        assert service.info().step == 0
 
 
 def test_readers_see_each_push_wholly_while_draws_mask_weights(service):

@@ -64,7 +64,8 @@ def test_a_step_id_that_is_used_again_never_loses_a_step(cpu, step):
 
 def test_a_restore_ends_the_steps_that_wait(cpu, step):
     cpu.call("CreateSnapshot", name="s", overwrite=True)
-    waiting = join(cpu, step, 0, 2, pieces=0)
+    write_id = {"client": step, "epoch": cpu.call("GetStatus").epoch}
+    waiting = join(cpu, step, 0, 2, pieces=0, write_id=write_id)
     cpu.call("GetStatus")
     cpu.call("RestoreSnapshot", name="s")
     with refused("restored", code="ABORTED"):
