@@ -91,8 +91,7 @@ absl::Status ClientState::ExplainAbort(const absl::Status& status, uint64_t sent
   epoch = static_cast<int64_t>(server->epoch());
   return absl::AbortedError(
       "the tables have been restored to an earlier state since this client last wrote, so the "
-      "write "
-      "was refused; later ones will be accepted");
+      "write was refused; later ones will be accepted");
 }
 
 absl::Status ClientState::LearnEpoch(Deadline& deadline) {

@@ -13,7 +13,7 @@ need_build_packages() {
 
 need_test_packages() {
   need_build_packages
-  need_packages libgtest-dev libgmock-dev libbenchmark-dev python3
+  need_packages libgtest-dev libgmock-dev python3
 }
 
 # One job for each core and each 2 GiB of free memory, within a container's limits.

@@ -100,7 +100,8 @@ void ServeCommit(const Shared<v1::CommitStepRequest>& request, const Answer& ans
 template <class Request, auto kMethod>
 void OnStore(const Shared<Request>& request, const Answer& answer) {
   answer.engine.WithStore([request, answer](Store& store) {
-    if (answer.call->caller().cancelled) return answer.Fail(absl::CancelledError());
+    const absl::Status wanted = answer.call->caller().Check(absl::Now());
+    if (!wanted.ok()) return answer.Fail(wanted);
     answer.With((store.*kMethod)(*request));
   });
 }

@@ -57,6 +57,11 @@ uint64_t Ledger::epoch() const {
   return held_.epoch;
 }
 
+void Ledger::set_epoch(uint64_t epoch) {
+  const absl::MutexLock lock(&mutex_);
+  held_.epoch = epoch;
+}
+
 format::Ledger Ledger::Save() const {
   const absl::MutexLock lock(&mutex_);
   format::Ledger saved;

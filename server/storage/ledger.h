@@ -30,6 +30,7 @@ class Ledger {
   void Note(const v1::WriteId& id, int64_t saturated);
 
   uint64_t epoch() const;
+  void set_epoch(uint64_t epoch);
 
   format::Ledger Save() const;
   absl::Status Load(const format::Ledger& saved);

@@ -105,10 +105,8 @@ absl::Status Store::NoteDurability() {
   if (root.unlogged()) {
     spdlog::warn(
         "the last server kept no log and did not stop cleanly: its latest writes are lost");
-    root.mutable_ledger()->set_epoch(NextEpoch());
-    format::Ledger replayed = ledger_.Save();
-    replayed.set_epoch(root.ledger().epoch());
-    RETURN_IF_ERROR(ledger_.Load(replayed));
+    ledger_.set_epoch(NextEpoch());
+    root.mutable_ledger()->set_epoch(ledger_.epoch());
   }
   root.set_unlogged(unlogged);
   return WriteRoot(root);

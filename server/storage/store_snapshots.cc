@@ -82,8 +82,8 @@ absl::Status Store::Checkpoint() {
 absl::Status Store::Link(const Path& from, const Path& to) const {
   const Path draft = CheckpointPath(RandomId());
   RETURN_IF_ERROR(files_.Link(from, draft));
-  files_.Link(to, CheckpointPath(RandomId()))
-      .IgnoreError();  // For Remove to free, which is gentler.
+  // Keeps the replaced file for Remove, which frees it more gently than a rename would.
+  files_.Link(to, CheckpointPath(RandomId())).IgnoreError();
   RETURN_IF_ERROR(files_.Rename(draft, to));
   return files_.SyncFolder(to.parent_path());
 }
@@ -178,7 +178,8 @@ absl::Status Store::Install(const std::vector<TableHandle>& tables, uint64_t che
     }
     options_.on_restore();
     catalog_.Replace(tables);
-    return ledger_.Load(cut.root.ledger());
+    ledger_.set_epoch(cut.root.ledger().epoch());
+    return absl::OkStatus();
   }));
   RemoveAllBefore(cut);
   return absl::OkStatus();

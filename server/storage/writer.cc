@@ -14,6 +14,15 @@ namespace {
 
 constexpr std::array<absl::string_view, 3> kDurabilityNames = {"fsync", "process", "snapshot"};
 
+int64_t CostOf(const Mutation& mutation) {
+  constexpr int64_t kLeastCost = 2048;
+  int64_t cost = kLeastCost;
+  for (const google::protobuf::Message* request : mutation.requests()) {
+    cost += static_cast<int64_t>(request->ByteSizeLong());
+  }
+  return cost;
+}
+
 }  // namespace
 
 bool AbslParseFlag(absl::string_view text, Durability* durability, std::string* error) {
@@ -46,7 +55,7 @@ void Writer::Run(std::span<Mutation* const> mutations, std::span<absl::Status> s
   std::vector<Write> writes;
   writes.reserve(mutations.size());
   for (size_t i = 0; i < mutations.size(); ++i) {
-    writes.push_back({mutations[i], &statuses[i]});
+    writes.push_back({mutations[i], &statuses[i], CostOf(*mutations[i])});
     if (durability_ != Durability::kSnapshot) writes.back().record = Encode(*mutations[i]);
   }
   const auto alone = [](const Write& write) { return write.mutation->alone(); };
@@ -92,11 +101,7 @@ absl::Status Writer::Order(Write& write) {
   if (!write.record.empty()) RETURN_IF_ERROR(log_->Append(write.record));
   mutation.TakeTurn();
   for (const v1::WriteId* id : mutation.ids()) ledger_.Note(*id, 0);
-  constexpr int64_t kLeastCost = 2048;
-  cost_ += kLeastCost + mutation.discarded_bytes();
-  for (const google::protobuf::Message* request : mutation.requests()) {
-    cost_ += static_cast<int64_t>(request->ByteSizeLong());
-  }
+  cost_ += write.cost + mutation.discarded_bytes();
   return absl::OkStatus();
 }
 

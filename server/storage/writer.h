@@ -52,6 +52,7 @@ class Writer {
   struct Write {
     Mutation* mutation;
     absl::Status* status;
+    int64_t cost;
     Record record;
     std::shared_ptr<const Lanes> lanes;
     const v1::WriteId* repeated = nullptr;  // The id under which it has been applied before.
