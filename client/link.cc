@@ -119,11 +119,10 @@ Link::~Link() {
   }
 }
 
-absl::Status Link::Exchange(const grpc::ByteBuffer& request, Deadline& deadline, OnReply on_reply) {
+absl::Status Link::Exchange(const std::string& method, const grpc::ByteBuffer& request,
+                            Deadline& deadline, OnReply on_reply) {
   RETURN_IF_ERROR(deadline.Check());
-  if (exchange_ == nullptr) {
-    exchange_ = std::make_unique<Stream>(*this, "/embedserve.v1.EmbeddingService/Exchange");
-  }
+  if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method);
   grpc::ByteBuffer reply;
   exchange_->Write(request, {});
   const bool answered = exchange_->Read(reply, deadline);

@@ -33,8 +33,10 @@ class Link {
   Link& operator=(const Link&) = delete;
   ~Link();
 
-  // One request and its reply on the Exchange stream, which is opened anew after a failure.
-  absl::Status Exchange(const grpc::ByteBuffer& request, Deadline& deadline, OnReply on_reply);
+  // One request and its reply on a long-lived stream, which is opened anew after a failure.
+  // `method` must always be the same.
+  absl::Status Exchange(const std::string& method, const grpc::ByteBuffer& request,
+                        Deadline& deadline, OnReply on_reply);
 
   // A call of its own, with one request and any number of replies.
   absl::Status Call(const std::string& method, const grpc::ByteBuffer& request, Deadline& deadline,

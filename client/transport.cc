@@ -17,7 +17,9 @@ constexpr size_t kMaxIdleLinks = 64;
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials(const ClientOptions& options) {
   if (!options.tls_roots) return grpc::InsecureChannelCredentials();
-  return grpc::SslCredentials({.pem_root_certs = *options.tls_roots});
+  return grpc::SslCredentials({.pem_root_certs = *options.tls_roots,
+                               .pem_private_key = options.tls_key,
+                               .pem_cert_chain = options.tls_certificate});
 }
 
 // gRPC aborts on a header that it cannot send.
@@ -27,6 +29,7 @@ absl::Status CheckToken(const std::string& token) {
 }
 
 std::string PathOf(Method method) {
+  if (method.name.empty()) return "/embedserve.v1.EmbeddingService/Exchange";
   const bool is_path = absl::StartsWith(method.name, "/");
   return absl::StrCat(is_path ? "" : "/embedserve.v1.EmbeddingService/", method.name);
 }
@@ -57,8 +60,8 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
       answered = true;
       return on_reply(reply);
     };
-    status = Explain(method.name.empty()
-                         ? link->Exchange(*request->bytes, deadline, note_reply)
+    status = Explain(method.name.empty() || method.on_stream
+                         ? link->Exchange(PathOf(method), *request->bytes, deadline, note_reply)
                          : link->Call(PathOf(method), *request->bytes, deadline, note_reply));
     return answered ? absl::OkStatus() : status;  // What has been passed on cannot be repeated.
   };

@@ -24,6 +24,9 @@ struct Method {
   // Of the RPC in EmbeddingService, or its full path, or empty for the Exchange stream.
   absl::string_view name;
   Sending sending = kRepeatable;
+  // The RPC is a long-lived stream like Exchange, and the only such that this transport is used
+  // for.
+  bool on_stream = false;
 };
 
 // A pool with a link for each call in progress. Thread-safe.

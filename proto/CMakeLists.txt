@@ -1,7 +1,8 @@
 # The messages, and what both ends do with tensors. No gRPC.
-add_library(embedserve_proto STATIC numbering.cc tensor.cc)
-embedserve_schema(embedserve_proto embedserve/v1/service.proto embedserve/v1/table.proto
-                  embedserve/v1/tensor.proto)
+add_library(embedserve_proto STATIC numbering.cc placement.cc tensor.cc)
+embedserve_schema(embedserve_proto embedserve/v1/cell.proto embedserve/v1/cluster.proto
+                  embedserve/v1/service.proto embedserve/v1/table.proto embedserve/v1/tensor.proto)
+target_include_directories(embedserve_proto SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(embedserve_proto PUBLIC protobuf::libprotobuf absl::hash absl::statusor absl::strings)
 
 # Messages to and from gRPC's buffers, and the local socket.
@@ -12,7 +13,7 @@ target_link_libraries(embedserve_wire PUBLIC embedserve_proto gRPC::grpc++)
 add_custom_command(
   TARGET embedserve_proto POST_BUILD
   COMMAND protobuf::protoc --include_imports -o${PROJECT_BINARY_DIR}/embedserve.binpb
-          embedserve/v1/service.proto
+          embedserve/v1/cluster.proto embedserve/v1/service.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 install(TARGETS embedserve_proto embedserve_wire EXPORT embedserve COMPONENT client)

@@ -114,18 +114,21 @@ absl::StatusOr<Shards> OpenShards(int cores, const MemoryPlan& memory) {
   return shards;
 }
 
-absl::StatusOr<std::unique_ptr<Engine>> OpenEngine(Shards shards, int cores, const Path& data_dir) {
+absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(Shards shards, int cores,
+                                                     const Path& data_dir) {
   ASSIGN_OR_RETURN(const int64_t queue_bytes, Bytes(FLAGS_queue_mib));
   ASSIGN_OR_RETURN(const int64_t checkpoint_bytes, Bytes(FLAGS_checkpoint_mib));
   if (queue_bytes == 0) return Invalid("--queue_mib must be at least 1");
-  return Engine::Open(std::move(shards),
-                      {.lanes = std::clamp(cores / 2, 2, 8),
-                       .max_queue_bytes = queue_bytes,
-                       .wait = absl::GetFlag(FLAGS_batch_wait)},
-                      {.folder = data_dir,
-                       .durability = absl::GetFlag(FLAGS_durability),
-                       .checkpoint_bytes = checkpoint_bytes,
-                       .checkpoint_interval = absl::GetFlag(FLAGS_checkpoint_interval)});
+  const BatcherOptions reads{.lanes = std::clamp(cores / 2, 2, 8),
+                             .max_queue_bytes = queue_bytes,
+                             .wait = absl::GetFlag(FLAGS_batch_wait)};
+  const StoreOptions storage{.folder = data_dir,
+                             .durability = absl::GetFlag(FLAGS_durability),
+                             .checkpoint_bytes = checkpoint_bytes,
+                             .checkpoint_interval = absl::GetFlag(FLAGS_checkpoint_interval)};
+  ASSIGN_OR_RETURN(auto engine, Engine::Open(std::move(shards), reads, storage));
+  engine->gpu_failure = RestartCause();
+  return Standalone(std::move(engine));
 }
 
 absl::Status Serve(std::span<char* const> arguments) {
@@ -144,11 +147,10 @@ absl::Status Serve(std::span<char* const> arguments) {
   TuneProcess(memory.idle());
   ASSIGN_OR_RETURN(Shards shards, OpenShards(cores, memory));
   const std::string devices = shards.List();
-  auto opened = OpenEngine(std::move(shards), cores, data_dir);
+  auto opened = OpenBackend(std::move(shards), cores, data_dir);
   if (absl::IsUnavailable(opened.status()))
     return Restart(opened.status(), arguments, listen, devices);
-  ASSIGN_OR_RETURN(const auto engine, std::move(opened));
-  engine->gpu_failure = RestartCause();
+  ASSIGN_OR_RETURN(const auto backend, std::move(opened));
   ServerOptions options{.listen = listen,
                         .threads = std::clamp(cores / 2, 1, 8),
                         .reads_wait = absl::GetFlag(FLAGS_batch_wait) > absl::ZeroDuration(),
@@ -157,22 +159,23 @@ absl::Status Serve(std::span<char* const> arguments) {
                         .receiving_bytes = memory.receiving()};
   ASSIGN_OR_RETURN(options.token, ChooseToken(*loopback, data_dir));
   serving = true;
-  ASSIGN_OR_RETURN(auto server, Server::Start(*engine, options));
+  ASSIGN_OR_RETURN(auto server, Server::Start(*backend, options));
   const std::string address = absl::StrCat(listen.substr(0, listen.rfind(':') + 1), server->port());
+  RETURN_IF_ERROR(backend->Begin(address));
   spdlog::info("version {} listening on {}", EMBEDSERVE_VERSION, address);
 
   for (bool healthy = true;;) {
     const timespec tick = absl::ToTimespec(absl::Now() + absl::Milliseconds(100));
     if (sem_timedwait(&stop_requested, &tick) == 0) break;
-    if (const absl::Status health = engine->Health(); !health.ok()) {
+    if (const absl::Status health = backend->Health(); !health.ok()) {
       return Restart(health, arguments, address, devices);
     }
-    if (healthy != engine->catalog().available().ok()) server->SetServing(healthy = !healthy);
+    if (healthy != backend->serving()) server->SetServing(healthy = !healthy);
   }
   spdlog::info("draining");
-  engine->Drain(absl::Now() + options.grace);
+  backend->Drain(absl::Now() + options.grace);
   server.reset();
-  return engine->Close();
+  return backend->Close();
 }
 
 }  // namespace

@@ -42,8 +42,9 @@ struct Answer {
   Engine& engine;
   CallHandle call;
   std::function<void(Call&, WireMessage)> send;
+  std::function<void(Call&, const absl::Status&)> fail = &Call::Finish;
 
-  void Fail(const absl::Status& status) const { call->Finish(status); }
+  void Fail(const absl::Status& status) const { fail(*call, status); }
 
   template <class Result>
   void With(const absl::StatusOr<Result>& result) const {

@@ -28,6 +28,10 @@ void Call::Accept(const std::function<void(grpc::ServerContext*, Stream*, void*)
   }));
 }
 
+absl::Status Call::Require(Role needed) const {
+  return role >= needed ? absl::OkStatus() : absl::PermissionDeniedError("it needs a higher role");
+}
+
 void Call::Receive(Then then) { stream_.Read(&request_, Expect(incoming_, std::move(then))); }
 
 void Call::Send(WireMessage message, Then then) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "proto/wire.h"
 #include "server/batching/batcher.h"
+#include "server/rpc/role.h"
 
 namespace embedserve::server {
 
@@ -43,6 +44,10 @@ class Call : public std::enable_shared_from_this<Call> {
   const grpc::ServerContext& context() const { return context_; }
   const Caller& caller() const { return caller_; }
 
+  // PERMISSION_DENIED unless the caller has the role.
+  absl::Status Require(Role needed) const;
+
+  Role role = Role::kAdmin;
   // Set while a long-lived stream waits for a request. Whoever clears it decides what comes next.
   std::atomic<bool> idle = false;
 

@@ -18,16 +18,11 @@
 #include "server/rpc/access.h"
 #include "server/rpc/health.h"
 #include "server/rpc/local_listener.h"
-#include "server/rpc/methods.h"
 #include "server/rpc/pollers.h"
 #include "server/storage/shutdown.h"
 
 namespace embedserve::server {
 namespace {
-
-const google::protobuf::ServiceDescriptor& Schema() {
-  return *v1::LookupRequest::descriptor()->file()->service(0);
-}
 
 // Registers a schema's methods as generated code would, but each as a stream of raw buffers.
 class RawService final : public grpc::Service {
@@ -64,12 +59,16 @@ std::unique_ptr<LocalListener> ListenIfPossible(SharedBuffers& buffers, const st
 
 class GrpcServer final : public Server {
  public:
-  GrpcServer(Engine& engine, ServerOptions options)
+  GrpcServer(Backend& backend, ServerOptions options)
       : options_(std::move(options)),
-        shared_(engine.catalog().shards().host(), options_.shared_bytes),
-        local_(ListenIfPossible(shared_, options_.token)),
-        service_(Schema(),
-                 Methods(engine, streams_, shared_, local_ != nullptr ? local_->name() : "")) {}
+        shared_(backend.shards().host(), options_.shared_bytes),
+        local_(ListenIfPossible(shared_, options_.token)) {
+    for (const auto& [schema, methods] :
+         backend.Services({streams_, shared_, local_ != nullptr ? local_->name() : ""})) {
+      services_.emplace_back(*schema, methods);
+    }
+    health_service_ = &services_.emplace_back(Health::Schema(), health_.Methods());
+  }
 
   absl::Status Start(int threads) {
     grpc_init();  // Never undone: gRPC's own clean-up can take ten seconds.
@@ -88,8 +87,7 @@ class GrpcServer final : public Server {
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(std::min<int64_t>(kMaxMessageBytes, options_.receiving_bytes * 3 / 4)));
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(options_.receiving_bytes));
-    builder.RegisterService(&service_);
-    builder.RegisterService(&health_service_);
+    for (RawService& service : services_) builder.RegisterService(&service);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) {
@@ -98,9 +96,9 @@ class GrpcServer final : public Server {
                        ": the port is in use, or the address is not ours"));
     }
     for (int i = 0; i < threads; ++i) {
-      for (RawService* service : {&service_, &health_service_}) {
-        for (int method = 0; method < std::ssize(service->methods()); ++method) {
-          AcceptNext(*service, method);
+      for (RawService& service : services_) {
+        for (int method = 0; method < std::ssize(service.methods()); ++method) {
+          AcceptNext(service, method);
           ++accepting_;
         }
       }
@@ -152,7 +150,7 @@ class GrpcServer final : public Server {
     handle->Accept(request, [this, &service, method, &call = *handle](bool arrived) {
       if (!arrived) return;
       AcceptNext(service, method);
-      const bool guarded = &service != &health_service_;
+      const bool guarded = &service != health_service_;
       if (guarded && draining_) {
         call.Finish(ShuttingDown());
       } else if (!guarded || Admits(call.context())) {
@@ -175,13 +173,13 @@ class GrpcServer final : public Server {
   SharedBuffers shared_;
   const std::unique_ptr<LocalListener> local_;
   OpenStreams streams_;
-  Health health_{std::string(Schema().full_name())};
+  Health health_{"embedserve.v1.EmbeddingService"};
   absl::Mutex mutex_;
   int calls_ = 0;      // Guarded by mutex_. Includes those that wait for a client.
   int accepting_ = 0;  // How many those are.
   std::atomic<bool> draining_ = false;
-  RawService service_;
-  RawService health_service_{Health::Schema(), health_.Methods()};
+  std::deque<RawService> services_;
+  const RawService* health_service_;
   int port_ = 0;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
@@ -190,11 +188,10 @@ class GrpcServer final : public Server {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(Engine& engine,
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(Backend& backend,
                                                       const ServerOptions& options) {
-  engine.before_delay = Pollers::StepAside;
-  auto server = std::make_unique<GrpcServer>(engine, options);
-  RETURN_IF_ERROR(server->Start(engine.lanes() + options.threads));
+  auto server = std::make_unique<GrpcServer>(backend, options);
+  RETURN_IF_ERROR(server->Start(backend.lanes() + options.threads));
   return server;
 }
 

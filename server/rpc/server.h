@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "server/batching/engine.h"
+#include "server/rpc/backend.h"
 
 namespace embedserve::server {
 
@@ -20,11 +20,11 @@ struct ServerOptions {
   int64_t receiving_bytes = int64_t{4} << 30;  // For messages as they arrive.
 };
 
-// Serves an engine over gRPC, with the health and reflection services.
+// Serves a backend over gRPC, with the health and reflection services.
 class Server {
  public:
-  // The engine must outlive the server.
-  static absl::StatusOr<std::unique_ptr<Server>> Start(Engine& engine,
+  // The backend must outlive the server.
+  static absl::StatusOr<std::unique_ptr<Server>> Start(Backend& backend,
                                                        const ServerOptions& options);
 
   // Refuses new calls, and gives those in flight the grace period to finish.

@@ -24,7 +24,7 @@ struct ShardOptions {
   bool fall_back = false;             // A listed GPU that cannot be used becomes a CPU shard.
 };
 
-// Immutable and thread-safe. Shards that name the same device share it.
+// Immutable and thread-safe. Shards that name the same device share it, and so do copies.
 class Shards {
  public:
   // `list` is "auto", or one entry for each shard: "cpu" or "cuda:N". A GPU is used only after it
@@ -59,9 +59,9 @@ class Shards {
   kernels::Device& host() const { return device(0); }
 
  private:
-  std::vector<std::unique_ptr<kernels::Device>> devices_;
+  std::vector<std::shared_ptr<kernels::Device>> devices_;
   std::vector<int> device_of_;
-  std::unique_ptr<kernels::cpu::ThreadPool> threads_;
+  std::shared_ptr<kernels::cpu::ThreadPool> threads_;
   std::shared_ptr<kernels::Budget> host_budget_;
   std::shared_ptr<kernels::Budget> request_budget_;
 };

@@ -15,6 +15,9 @@ struct ClientOptions {
   std::string token;
   // Turns TLS on. PEM certificates to trust, or empty for the system's.
   std::optional<std::string> tls_roots;
+  // For a server that asks who is calling: a PEM certificate chain, and its key.
+  std::string tls_certificate;
+  std::string tls_key;
   // For calls that set none.
   absl::Duration timeout = absl::Minutes(5);
   // How long a call keeps trying after it has lost the server, within its timeout.
