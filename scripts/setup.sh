@@ -97,3 +97,16 @@ need_tool() {
   command -v "$1" >/dev/null && return
   need_conda_env "$1" "$1=1" && PATH=$PATH:$CACHE/$1/bin
 }
+
+unpack_package() (
+  rm -rf "$1" && mkdir "$1" && cd "$1" || return
+  as_root apt-get update -qq || say "apt-get update failed; trying the lists at hand"
+  apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$2" && dpkg-deb --extract ./*.deb .
+)
+
+# Puts Debian's etcd on PATH. It is only unpacked, since installing it would start a system service.
+need_etcd() {
+  command -v etcd >/dev/null && return
+  provide "$CACHE/etcd" etcd-server unpack_package "$CACHE/etcd" etcd-server &&
+    PATH=$PATH:$CACHE/etcd/usr/bin
+}

@@ -12,6 +12,12 @@ _FILES = descriptor_pb2.FileDescriptorSet.FromString((BUILD / "embedserve.binpb"
 _MESSAGES = message_factory.GetMessages(_FILES.file)
 _DTYPES = {1: "float32", 2: "float16", 3: "uint16", 4: "float64", 5: "int32", 6: "int64", 7: "bool"}
 _STREAMED = ("Scan",)
+_PATHS = {
+    method.name: f"/{file.package}.{service.name}/{method.name}"
+    for file in _FILES.file
+    for service in file.service
+    for method in service.method
+}
 
 
 def message(name, /, **fields):
@@ -67,25 +73,33 @@ def refused(*parts, code="INVALID_ARGUMENT"):
 
 
 class Service:
-    def __init__(self, address, partitions=None):
+    """EmbeddingService and ClusterService. With `roots`, a PEM file, it speaks TLS."""
+
+    def __init__(self, address, partitions=None, token=None, roots=None):
         options = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
         options.append(("grpc.initial_reconnect_backoff_ms", 100))
-        self.channel = grpc.insecure_channel(address, options)
+        options.append(("grpc.max_reconnect_backoff_ms", 500))
+        if roots:
+            credentials = grpc.ssl_channel_credentials(roots.read_bytes())
+            self.channel = grpc.secure_channel(address, credentials, options)
+        else:
+            self.channel = grpc.insecure_channel(address, options)
         self.partitions = partitions
+        self.metadata = [("authorization", f"Bearer {token}")] if token else []
 
     def method(self, name, kind=None):
         kind = kind or ("unary_stream" if name in _STREAMED else "unary_unary")
         return getattr(self.channel, kind)(
-            f"/embedserve.v1.EmbeddingService/{name}",
+            _PATHS[name],
             request_serializer=lambda request: request.SerializeToString(),
             response_deserializer=_MESSAGES[f"embedserve.v1.{name}Response"].FromString,
         )
 
-    def call(self, name, /, **fields):
-        return self.method(name)(message(f"{name}Request", **fields), timeout=300)
+    def call(self, name, /, timeout=300, **fields):
+        return self.method(name)(message(f"{name}Request", **fields), timeout, self.metadata)
 
     def start(self, name, /, timeout=300, **fields):
-        return self.method(name).future(message(f"{name}Request", **fields), timeout=timeout)
+        return self.method(name).future(message(f"{name}Request", **fields), timeout, self.metadata)
 
     def create(self, name="t", values=None, **options):
         """Makes a table, split over the shards, that holds `values` if they are given."""
