@@ -12,8 +12,6 @@
 namespace embedserve {
 namespace {
 
-constexpr int kMaxThreads = 64;
-
 // The jobs of one RunAll. A helper that starts late finds none left, and so never calls `job`.
 class Fanout {
  public:
@@ -80,6 +78,7 @@ struct Workers::Queue {
     }
   }
 
+  const int max_threads;
   absl::Mutex mutex;
   absl::CondVar wake;
   std::deque<std::function<void()>> jobs ABSL_GUARDED_BY(mutex);
@@ -88,7 +87,7 @@ struct Workers::Queue {
   bool closed ABSL_GUARDED_BY(mutex) = false;
 };
 
-Workers::Workers() : queue_(std::make_shared<Queue>()) {}
+Workers::Workers(int max_threads) : queue_(std::make_shared<Queue>(max_threads)) {}
 
 Workers::~Workers() {
   const absl::MutexLock lock(&queue_->mutex);
@@ -99,11 +98,17 @@ Workers::~Workers() {
 void Workers::Submit(std::function<void()> job) {
   const absl::MutexLock lock(&queue_->mutex);
   queue_->jobs.push_back(std::move(job));
-  if (std::min(++queue_->unfinished, kMaxThreads) > queue_->threads) {
+  if (std::min(++queue_->unfinished, queue_->max_threads) > queue_->threads) {
     std::thread(&Queue::Serve, queue_).detach();
     ++queue_->threads;
   }
   queue_->wake.Signal();
+}
+
+void Workers::AwaitIdle() {
+  const absl::Condition idle(
+      +[](int* unfinished) { return *unfinished == 0; }, &queue_->unfinished);
+  const absl::MutexLock lock(&queue_->mutex, idle);
 }
 
 absl::Status Workers::RunAll(int count, int parallel, Deadline& deadline,

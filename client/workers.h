@@ -13,12 +13,14 @@ namespace embedserve {
 // Starts threads as needed, up to a limit. Thread-safe, and a job may destroy it.
 class Workers {
  public:
-  Workers();
+  explicit Workers(int max_threads = 64);
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
   ~Workers();
 
   void Submit(std::function<void()> job);
+  // Waits until every job has ended and been destroyed.
+  void AwaitIdle();
 
   // Runs job(0) to job(count - 1), `parallel` at a time, and starts none after a failure. Returns
   // the first failure in that order. This thread takes part, so it never waits for a busy pool.

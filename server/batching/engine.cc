@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <string>
 #include <utility>
 
@@ -12,6 +13,18 @@
 #include "server/tables/push.h"
 
 namespace embedserve::server {
+namespace {
+
+std::vector<Share> SharesOf(std::span<const Staging::Ballot> ballots) {
+  std::vector<Share> shares;
+  for (const auto& [vote, pieces] : ballots) {
+    Share& share = shares.emplace_back(Share{.commit = vote});
+    for (const Staging::Piece& piece : pieces) share.pieces.push_back(piece.gradients);
+  }
+  return shares;
+}
+
+}  // namespace
 
 Engine::Engine(Shards shards, const BatcherOptions& reads)
     : catalog_(std::move(shards)),
@@ -35,7 +48,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(Shards shards, BatcherOptio
     engine->readers_.emplace_back(engine->catalog_, std::move(lanes));
   }
   Engine* self = engine.get();
-  storage.on_restore = [self] {
+  storage.on_restore = [self, also = storage.on_restore] {
+    also();
     self->staging_.AbortAll(
         absl::AbortedError("a snapshot was restored; the step was not applied"));
   };
@@ -66,26 +80,37 @@ void Engine::Submit(Mutation& mutation, const Caller& caller, Done done) {
   writes_.Submit(mutation, caller, std::move(done));
 }
 
+absl::Status Engine::Run(Mutation& mutation) {
+  const Caller caller;
+  const auto done = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> result = done->get_future();
+  Submit(mutation, caller, [done](const absl::Status& status) { done->set_value(status); });
+  return result.get();
+}
+
 absl::Status Engine::Stage(std::shared_ptr<const Gradients> piece) {
-  return staging_.Add(std::move(piece), absl::Now());
+  if (piece->request().has_learning_rate()) {
+    return Invalid("a piece has no learning_rate: give it to CommitStep");
+  }
+  const v1::Piece name = piece->request().piece();
+  return staging_.Add(name, {std::move(piece)}, absl::Now());
 }
 
 void Engine::Measure(const v1::MeasureStepRequest& request, Staging::Done done) {
-  const double p = request.has_norm_type() ? request.norm_type() : 2;
-  if (!(p > 0)) return done(Invalid("norm_type is ", p, ", but must be positive"));
-  const auto vote = std::make_shared<v1::CommitStepRequest>();
-  vote->set_step_id(request.step_id());
-  vote->set_pieces(request.pieces());
-  if (request.has_rank()) *vote->mutable_rank() = request.rank();
-  const auto shares = staging_.Join(Staging::Purpose::kMeasure, vote, std::move(done), absl::Now());
-  if (!shares) return;
+  const absl::StatusOr<Staging::Vote> vote = Staging::VoteOf(request);
+  if (!vote.ok()) return done(vote.status());
+  const auto ballots =
+      staging_.Join(Staging::Purpose::kMeasure, *vote, std::move(done), absl::Now());
+  if (!ballots) return;
+  const absl::StatusOr<double> norm = Norm(SharesOf(*ballots), NormType(request));
+  absl::StatusOr<Staging::Outcome> outcome = Staging::Outcome{.norm = norm.value_or(0)};
+  if (!norm.ok()) outcome = norm.status();
+  staging_.Settle(Staging::Purpose::kMeasure, request.step_id(), outcome);
+}
 
-  const auto measure = [&]() -> absl::StatusOr<Staging::Outcome> {
-    ASSIGN_OR_RETURN(const Step step, Step::Gather(*shares, catalog_.shards()));
-    ASSIGN_OR_RETURN(const double norm, step.Norm(p, catalog_.shards().host()));
-    return Staging::Outcome{.norm = norm};
-  };
-  staging_.Settle(Staging::Purpose::kMeasure, vote->step_id(), measure());
+absl::StatusOr<double> Engine::Norm(std::span<const Share> shares, double p) const {
+  ASSIGN_OR_RETURN(const Step step, Step::Gather(shares, catalog_.shards()));
+  return step.Norm(p, catalog_.shards().host());
 }
 
 void Engine::Commit(const Staging::Vote& request, const Caller& caller, Staging::Done done) {
@@ -98,13 +123,14 @@ void Engine::Commit(const Staging::Vote& request, const Caller& caller, Staging:
       return done(Staging::Outcome{.saturated = **applied});
     }
   }
-  auto shares = staging_.Join(Staging::Purpose::kCommit, request, std::move(done), absl::Now());
-  if (!shares) return;
+  const auto ballots =
+      staging_.Join(Staging::Purpose::kCommit, request, std::move(done), absl::Now());
+  if (!ballots) return;
 
   // One rank's deadline must not undo the step of the others.
   static const Caller kEveryRank;
-  const Caller& owner = shares->size() == 1 ? caller : kEveryRank;
-  absl::StatusOr<std::unique_ptr<Push>> prepared = Push::Prepare(*std::move(shares), catalog_);
+  const Caller& owner = ballots->size() == 1 ? caller : kEveryRank;
+  absl::StatusOr<std::unique_ptr<Push>> prepared = Push::Prepare(SharesOf(*ballots), catalog_);
   if (!prepared.ok()) return staging_.Settle(Staging::Purpose::kCommit, step_id, prepared.status());
   const std::shared_ptr<Push> push = *std::move(prepared);
   Submit(*push, owner, [this, push, step_id](const absl::Status& status) {
@@ -121,7 +147,15 @@ void Engine::WithStore(std::function<void(Store&)> work) {
   });
 }
 
+absl::Status Engine::RunWithStore(absl::FunctionRef<absl::Status(Store&)> work) {
+  const auto done = std::make_shared<std::promise<absl::Status>>();
+  std::future<absl::Status> result = done->get_future();
+  WithStore([done, work](Store& store) { done->set_value(work(store)); });
+  return result.get();
+}
+
 void Engine::CheckpointIfDue() {
+  store_->Tidy();  // A backlog may have kept it from that.
   if (absl::Now() < next_checkpoint_ || !store_->CheckpointIsDue(absl::Now())) return;
   const absl::Status status = store_->Checkpoint();
   if (status.ok()) return;

@@ -32,18 +32,28 @@ class Engine {
 
   const Catalog& catalog() const { return catalog_; }
   const Store& store() const { return *store_; }
+  Store& store() { return *store_; }  // For what is thread-safe in it.
+  Staging& staging() { return staging_; }
 
   // As Batcher::Submit.
   void Submit(Read& read, const Caller& caller, Done done);
   void Submit(Mutation& mutation, const Caller& caller, Done done);
 
+  // The same, but waits.
+  absl::Status Run(Mutation& mutation);
+
   // The three calls of a staged step. `caller` must last until `done`.
   absl::Status Stage(std::shared_ptr<const Gradients> piece);
   void Measure(const v1::MeasureStepRequest& request, Staging::Done done);
   void Commit(const Staging::Vote& request, const Caller& caller, Staging::Done done);
+  // The last part of Measure.
+  absl::StatusOr<double> Norm(std::span<const Share> shares, double p) const;
 
   // Runs slow work on the store, one piece at a time, on a thread of its own.
   void WithStore(std::function<void(Store&)> work);
+
+  // The same, but waits.
+  absl::Status RunWithStore(absl::FunctionRef<absl::Status(Store&)> work);
 
   // Runs other slow work, likewise.
   void InBackground(std::function<void()> work) { background_.Post(std::move(work)); }

@@ -15,9 +15,9 @@ namespace {
 constexpr int kMaxWorldSize = 1 << 16;
 constexpr absl::Duration kDefaultTimeout = absl::Minutes(5);
 
-int64_t Cost(const std::shared_ptr<const Gradients>& piece) {
+int64_t Cost(const Staging::Piece& piece) {
   constexpr int64_t kBookkeepingBytes = 64 << 10;
-  return piece == nullptr ? 0 : piece->bytes() + kBookkeepingBytes;
+  return (piece.gradients == nullptr ? 0 : piece.gradients->bytes()) + kBookkeepingBytes;
 }
 
 int WorldSize(const v1::CommitStepRequest& vote) {
@@ -63,12 +63,19 @@ class Staging::Answers {
   std::vector<std::pair<Done, absl::StatusOr<Outcome>>> answers_;
 };
 
-absl::Status Staging::Add(std::shared_ptr<const Gradients> piece, absl::Time now) {
-  const v1::Piece name = piece->request().piece();
-  if (name.index() < 0 || name.rank() < 0) return Invalid("piece.index or piece.rank is negative");
-  if (piece->request().has_learning_rate()) {
-    return Invalid("a piece has no learning_rate: give it to CommitStep");
+absl::StatusOr<Staging::Vote> Staging::VoteOf(const v1::MeasureStepRequest& request) {
+  if (!(NormType(request) > 0)) {
+    return Invalid("norm_type is ", request.norm_type(), ", but must be positive");
   }
+  const auto vote = std::make_shared<v1::CommitStepRequest>();
+  vote->set_step_id(request.step_id());
+  vote->set_pieces(request.pieces());
+  if (request.has_rank()) *vote->mutable_rank() = request.rank();
+  return vote;
+}
+
+absl::Status Staging::Add(const v1::Piece& name, Piece piece, absl::Time now) {
+  if (name.index() < 0 || name.rank() < 0) return Invalid("piece.index or piece.rank is negative");
   const absl::MutexLock lock(&mutex_);
   if (bytes_ + Cost(piece) > max_bytes_) {
     return Exhausted("staged pushes are at their limit of ", max_bytes_, " bytes");
@@ -76,21 +83,41 @@ absl::Status Staging::Add(std::shared_ptr<const Gradients> piece, absl::Time now
   Step& step = steps_[name.step_id()];
   if (step[Purpose::kCommit].complete) return absl::OkStatus();  // The commit will tell.
   step.last_call = now;
-  std::shared_ptr<const Gradients>& held = step.pieces[name.rank()][name.index()];
-  const int64_t growth = Cost(piece) - Cost(held);
+  std::map<int, Piece>& staged = step.pieces[name.rank()];
+  const auto held = staged.find(name.index());
+  const int64_t growth = Cost(piece) - (held == staged.end() ? 0 : Cost(held->second));
   absl::StatusOr<kernels::Charge> charge = memory_->Take(std::max<int64_t>(growth, 0));
-  if (!charge.ok()) {
-    if (held == nullptr) step.pieces[name.rank()].erase(name.index());
-    return Prefixed(charge.status(), "the piece cannot be staged: ");
-  }
+  RETURN_IF_ERROR(Prefixed(charge.status(), "the piece cannot be staged: "));
   step.charge.Add(*std::move(charge));
-  held = std::move(piece);
+  staged[name.index()] = std::move(piece);
   step.bytes += growth;
   bytes_ += growth;
   return absl::OkStatus();
 }
 
-absl::Status Staging::CheckVote(Step& step, Purpose purpose, const v1::CommitStepRequest& vote) {
+std::shared_ptr<const Gradients> Staging::Find(uint64_t step_id, int rank, int index,
+                                               absl::Time now) {
+  const absl::MutexLock lock(&mutex_);
+  Step& step = steps_[step_id];
+  step.last_call = now;
+  const auto found = step.pieces[rank].find(index);
+  return found == step.pieces[rank].end() ? nullptr : found->second.gradients;
+}
+
+void Staging::Discard(uint64_t step_id) {
+  const absl::MutexLock lock(&mutex_);
+  const auto found = steps_.find(step_id);
+  if (found != steps_.end()) DropPieces(found->second);
+}
+
+void Staging::DropPieces(Step& step) {
+  step.pieces.clear();
+  step.charge = {};
+  bytes_ -= std::exchange(step.bytes, 0);
+}
+
+absl::Status Staging::CheckVote(Step& step, Purpose purpose,
+                                const v1::CommitStepRequest& vote) const {
   const int rank = vote.rank().rank();
   const int world_size = WorldSize(vote);
   if (rank < 0 || rank >= world_size || world_size > kMaxWorldSize) {
@@ -106,14 +133,14 @@ absl::Status Staging::CheckVote(Step& step, Purpose purpose, const v1::CommitSte
   const auto& staged = step.pieces[rank];
   for (int index = 0; index < vote.pieces(); ++index) {
     if (staged.contains(index)) continue;
-    return absl::FailedPreconditionError(absl::StrCat(
-        "piece ", index, " of the step is not staged, or has expired; nothing was applied"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("piece ", index, " of the step is not staged, or has expired; ", if_lost_));
   }
   return absl::OkStatus();
 }
 
-std::optional<std::vector<Share>> Staging::Join(Purpose purpose, const Vote& vote, Done done,
-                                                absl::Time now) {
+std::optional<std::vector<Staging::Ballot>> Staging::Join(Purpose purpose, const Vote& vote,
+                                                          Done done, absl::Time now) {
   Answers answers;
   const absl::MutexLock lock(&mutex_);
   Step& step = steps_[vote->step_id()];
@@ -151,16 +178,16 @@ std::optional<std::vector<Share>> Staging::Join(Purpose purpose, const Vote& vot
   if (std::ssize(meeting.votes) < WorldSize(*vote)) return std::nullopt;
 
   meeting.complete = true;
-  std::vector<Share> shares;
+  std::vector<Ballot> ballots;
   for (const auto& [number, each] : meeting.votes) {
     if (each->rank().overflowed()) {
       End(step, purpose, Outcome{.skipped = true, .norm = INFINITY}, answers);
       return std::nullopt;
     }
-    Share& share = shares.emplace_back(Share{.commit = each});
-    for (int i = 0; i < each->pieces(); ++i) share.pieces.push_back(step.pieces[number][i]);
+    Ballot& ballot = ballots.emplace_back(each);
+    for (int i = 0; i < each->pieces(); ++i) ballot.pieces.push_back(step.pieces[number][i]);
   }
-  return shares;
+  return ballots;
 }
 
 void Staging::Settle(Purpose purpose, uint64_t step_id, const absl::StatusOr<Outcome>& outcome) {
@@ -192,11 +219,7 @@ void Staging::End(Step& step, Purpose purpose, const absl::StatusOr<Outcome>& ou
   Meeting& meeting = step[purpose];
   for (Done& done : meeting.waiting) answers.Add(std::move(done), outcome);
   meeting = {.votes = std::move(meeting.votes), .complete = true, .outcome = outcome};
-  if (purpose == Purpose::kCommit) {
-    step.pieces.clear();
-    step.charge = {};
-    bytes_ -= std::exchange(step.bytes, 0);
-  }
+  if (purpose == Purpose::kCommit) DropPieces(step);
   const Purpose other = purpose == Purpose::kCommit ? Purpose::kMeasure : Purpose::kCommit;
   if (!outcome.ok() && !step[other].complete) End(step, other, outcome, answers);
 }
@@ -228,6 +251,13 @@ void Staging::AbortAll(const absl::Status& reason) {
   for (auto& [id, step] : steps_) {
     if (!step[Purpose::kCommit].complete) End(step, Purpose::kCommit, reason, answers);
   }
+}
+
+void Staging::Clear(const absl::Status& reason) {
+  AbortAll(reason);
+  const absl::MutexLock lock(&mutex_);
+  absl::erase_if(steps_,
+                 [](auto& entry) { return entry.second[Purpose::kCommit].outcome.has_value(); });
 }
 
 void Staging::Close() {

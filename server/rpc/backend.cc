@@ -1,6 +1,5 @@
 #include "server/rpc/backend.h"
 
-#include <future>
 #include <utility>
 
 #include "proto/status.h"
@@ -30,10 +29,7 @@ class OneEngine final : public Backend {
     v1::CreateTableRequest request;
     *request.mutable_table() = table;
     ASSIGN_OR_RETURN(const auto create, server::CreateTable::Prepare(request, engine_->catalog()));
-    const Caller caller;
-    std::promise<absl::Status> done;
-    engine_->Submit(*create, caller, [&](const absl::Status& status) { done.set_value(status); });
-    return done.get_future().get();
+    return engine_->Run(*create);
   }
 
   absl::Status Health() const override { return engine_->Health(); }

@@ -1,6 +1,6 @@
 add_library(embedserve_storage STATIC
-  file_system.cc framing.cc ledger.cc log.cc planes.cc records.cc segment.cc snapshot_reader.cc
-  snapshot_writer.cc store.cc store_snapshots.cc writer.cc)
+  backlog.cc file_system.cc framing.cc ledger.cc log.cc planes.cc records.cc segment.cc
+  snapshot_reader.cc snapshot_writer.cc store.cc store_copies.cc store_snapshots.cc writer.cc)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(embedserve_storage PRIVATE checksum_avx2.cc)
   set_source_files_properties(checksum_avx2.cc PROPERTIES COMPILE_OPTIONS -mavx2)

@@ -3,16 +3,20 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
+#include "proto/status.h"
 
 namespace embedserve::server {
 
+absl::Status CheckEpoch(const v1::WriteId& id, uint64_t epoch) {
+  if (!id.has_epoch() || id.epoch() == epoch) return absl::OkStatus();
+  return absl::AbortedError(
+      absl::StrCat("the tables have been restored from a snapshot: this write is from epoch ",
+                   id.epoch(), " and the server is at ", epoch, ", so it was refused"));
+}
+
 absl::StatusOr<std::optional<int64_t>> Ledger::Recall(const v1::WriteId& id) const {
   const absl::MutexLock lock(&mutex_);
-  if (id.has_epoch() && id.epoch() != held_.epoch) {
-    return absl::AbortedError(
-        absl::StrCat("the tables have been restored from a snapshot: this write is from epoch ",
-                     id.epoch(), " and the server is at ", held_.epoch, ", so it was refused"));
-  }
+  RETURN_IF_ERROR(CheckEpoch(id, held_.epoch));
   if (const auto found = held_.writes.find(Key{id.client(), id.sequence()});
       found != held_.writes.end()) {
     return found->second;

@@ -15,6 +15,9 @@
 
 namespace embedserve::server {
 
+// ABORTED if the write is from another epoch than this.
+absl::Status CheckEpoch(const v1::WriteId& id, uint64_t epoch);
+
 // Which writes have been applied, in bounded memory. Thread-safe.
 //
 // It holds the latest writes exactly. For a client whose writes have dropped out of those, it holds

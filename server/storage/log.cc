@@ -15,10 +15,6 @@ namespace {
 
 constexpr absl::string_view kSuffix = ".log";
 
-Path PathOf(const Path& folder, uint64_t segment) {
-  return folder / absl::StrCat(absl::Dec(segment, absl::kZeroPad10), kSuffix);
-}
-
 absl::StatusOr<std::vector<uint64_t>> ListSegments(FileSystem& files, const Path& folder) {
   ASSIGN_OR_RETURN(const std::vector<std::string> names, files.List(folder));
   std::vector<uint64_t> segments;
@@ -37,18 +33,22 @@ absl::Status CheckNoneAfter(FileSystem& files, const Path& folder, uint64_t last
   ASSIGN_OR_RETURN(const std::vector<uint64_t> segments, ListSegments(files, folder));
   for (const uint64_t number : segments) {
     if (number <= last) continue;
-    ASSIGN_OR_RETURN(
-        const Segment segment,
-        Segment::Open(files, PathOf(folder, number), [](auto...) { return absl::OkStatus(); }));
+    ASSIGN_OR_RETURN(const Segment segment,
+                     Segment::Open(files, Log::PathOf(folder, number),
+                                   [](auto...) { return absl::OkStatus(); }));
     if (number > last + 1 || segment.dirty() || segment.sealed()) {
-      return absl::DataLossError(
-          absl::StrCat(otherwise, ", but the log goes on in ", PathOf(folder, number).string()));
+      return absl::DataLossError(absl::StrCat(otherwise, ", but the log goes on in ",
+                                              Log::PathOf(folder, number).string()));
     }
   }
   return absl::OkStatus();
 }
 
 }  // namespace
+
+Path Log::PathOf(const Path& folder, uint64_t segment) {
+  return folder / absl::StrCat(absl::Dec(segment, absl::kZeroPad10), kSuffix);
+}
 
 absl::Status Log::Create(FileSystem& files, const Path& folder) {
   RETURN_IF_ERROR(CheckNoneAfter(files, folder, kFirstSegment - 1, "it is missing"));

@@ -19,6 +19,7 @@ class Log {
 
   using Position = std::pair<uint64_t, int64_t>;  // A segment, and an offset in it.
 
+  static Path PathOf(const Path& folder, uint64_t segment);
   // Makes an empty log, unless `folder` has one with records, which is DATA_LOSS.
   static absl::Status Create(FileSystem& files, const Path& folder);
   // Replays the segments from `first` on, and makes what it replayed durable. It is DATA_LOSS if

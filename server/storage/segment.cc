@@ -47,6 +47,8 @@ absl::StatusOr<Record> Record::Make(size_t size, kernels::MemoryPool& memory,
   return record;
 }
 
+std::span<const std::byte> Record::payload() const { return {bytes_.get() + kHeaderBytes, size_}; }
+
 Segment::Segment(std::shared_ptr<File> file, uint64_t salt)
     : file_(std::move(file)), salt_(salt), size_(sizeof(FileHeader)), synced_(size_) {
   static_assert(sizeof(Header) == kHeaderBytes);

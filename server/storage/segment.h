@@ -22,6 +22,8 @@ class Record {
                                      absl::FunctionRef<void(std::byte*)> fill);
 
   bool empty() const { return bytes_ == nullptr; }
+  // Copies of the record share it.
+  std::span<const std::byte> payload() const;
 
   int64_t unix_micros = 0;
 

@@ -9,6 +9,7 @@
 #include "absl/time/clock.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
+#include "server/storage/overdraft.h"
 #include "server/storage/records.h"
 
 namespace embedserve::server {
@@ -58,10 +59,10 @@ absl::Status Store::Recover() {
     if (tables.size() == 1) return tables.front();
     return absl::DataLossError(absl::StrCat(CheckpointPath(checkpoint).string(), " is no import"));
   };
-  int64_t replayed = 0;
+  Mark mark = Mark::Of(root.mark());
   const auto replay = [&](std::span<const std::byte> payload, int64_t unix_micros) -> absl::Status {
     ASSIGN_OR_RETURN(const Decoded decoded, Decode(payload, catalog_, load_table));
-    ++replayed;
+    mark = mark.After(payload, unix_micros);
     decoded.mutation->unix_micros = unix_micros;
     const spdlog::level::level_enum level = spdlog::get_level();
     spdlog::set_level(std::max(level, spdlog::level::warn));  // This is no news.
@@ -72,14 +73,19 @@ absl::Status Store::Recover() {
   ASSIGN_OR_RETURN(log_, Log::Open(files_, options_.folder / "log", root.segment(),
                                    {root.end_segment(), root.end_offset()}, replay));
   RETURN_IF_ERROR(NoteDurability());
-  writer_.Start(*log_, options_.durability);
+  writer_.Start(*log_, options_.durability, mark, options_.replication);
 
   // A killed server may have left this root in memory alone, and the one on disk needs its files.
   RETURN_IF_ERROR(files_.SyncFolder(options_.folder));
   log_->RemoveBefore(root.segment());
   RemoveCheckpointsBut(used);
+  const Path incoming = options_.folder / kIncoming;
+  for (const std::string& name : files_.List(incoming).value_or(std::vector<std::string>())) {
+    files_.Remove(incoming / name).IgnoreError();
+  }
   spdlog::info("opened {} in {:.2f} s: {} tables, {} writes replayed", options_.folder.string(),
-               absl::ToDoubleSeconds(absl::Now() - start), catalog_.List().size(), replayed);
+               absl::ToDoubleSeconds(absl::Now() - start), catalog_.List().size(),
+               mark.position - root.mark().position());
   LogTables();
   return absl::OkStatus();
 }
@@ -120,16 +126,15 @@ absl::Status Store::NoteDurability() {
   if (root.unlogged()) {
     spdlog::warn(
         "the last server kept no log and did not stop cleanly: its latest writes are lost");
-    ledger_.set_epoch(NextEpoch());
+    ledger_.set_epoch(NextEpoch(ledger_.epoch()));
     root.mutable_ledger()->set_epoch(ledger_.epoch());
   }
   root.set_unlogged(unlogged);
   return WriteRoot(root);
 }
 
-// From the clock, so that it differs from the epochs of other data directories too.
-uint64_t Store::NextEpoch() const {
-  return std::max<uint64_t>(ledger_.epoch() + 1, absl::ToUnixMillis(absl::Now()));
+uint64_t NextEpoch(uint64_t epoch) {
+  return std::max<uint64_t>(epoch + 1, absl::ToUnixMillis(absl::Now()));
 }
 
 absl::Status Store::WriteRoot(const format::Root& root) {
@@ -138,6 +143,7 @@ absl::Status Store::WriteRoot(const format::Root& root) {
 }
 
 absl::Status Store::PublishRoot(const format::Root& root) {
+  const absl::MutexLock lock(&publishing_);
   root_ = root;
   return PublishDraft(files_, options_.folder / "root");
 }
@@ -160,10 +166,11 @@ absl::StatusOr<std::vector<TableHandle>> Store::LoadCheckpoint(uint64_t checkpoi
   return reader.Load(catalog_.shards(), catalog_.Load());
 }
 
-absl::StatusOr<Store::Cut> Store::MakeCut(uint64_t checkpoint) {
+absl::StatusOr<Store::Cut> Store::MakeCut(std::optional<uint64_t> checkpoint) {
   Cut cut{.cost = writer_.cost()};
   ASSIGN_OR_RETURN(const uint64_t segment, log_->Rotate());
-  cut.root.set_checkpoint(checkpoint);
+  if (checkpoint) cut.root.set_checkpoint(*checkpoint);
+  *cut.root.mutable_mark() = writer_.mark().Saved();
   cut.root.set_segment(segment);
   cut.root.set_unlogged(root_.unlogged());
   *cut.root.mutable_ledger() = ledger_.Save();
@@ -180,7 +187,8 @@ absl::Status Store::Commit(const Cut& cut) {
 
 void Store::Tidy() {
   replaced_.clear();
-  if (!std::exchange(untidy_, false)) return;
+  // A backlog that is opened from now on needs nothing older than the root.
+  if (pin_.use_count() > 1 || !std::exchange(untidy_, false)) return;
   log_->RemoveBefore(root_.segment());
   RemoveCheckpointsBut({root_.checkpoint()});
 }

@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "embedserve/v1/service.pb.h"
+#include "server/storage/backlog.h"
 #include "server/storage/file_system.h"
 #include "server/storage/ledger.h"
 #include "server/storage/log.h"
@@ -30,7 +31,12 @@ struct StoreOptions {
   absl::Duration checkpoint_interval = absl::Minutes(5);
   // Called when a restore has dropped the old tables, so that whatever holds them can let go.
   std::function<void()> on_restore = [] {};
+  // If given, it must outlive the store.
+  Replication* replication = nullptr;
 };
+
+// The epoch after `epoch`. It is from the clock, so that other data directories have others.
+uint64_t NextEpoch(uint64_t epoch);
 
 // The data directory, which keeps a catalog's tables across restarts: a root file that names a
 // checkpoint and the log that follows it, and the named snapshots.
@@ -46,6 +52,9 @@ class Store {
   absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots() const;
   void Describe(v1::GetStatusResponse& status) const;
   bool CheckpointIsDue(absl::Time now) const;
+  uint64_t epoch() const { return ledger_.epoch(); }
+  absl::Status health() const { return log_->health(); }
+  absl::StatusOr<SnapshotReader> OpenSnapshot(const std::string& name) const;
   absl::Status SyncLog() { return log_->Sync(); }
   // Snapshots and checkpoints give up at this time.
   void SetDeadline(absl::Time deadline) { deadline_ = absl::ToUnixMicros(deadline); }
@@ -53,7 +62,12 @@ class Store {
   // These take long, and are for one thread at a time. Reads and writes go on meanwhile.
   absl::Status Checkpoint();
   absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshot(
-      const v1::CreateSnapshotRequest& request);
+      const v1::CreateSnapshotRequest& request) {
+    return CreateSnapshotIf(request, absl::OkStatus);
+  }
+  // `at_cut` is asked at the moment that is saved, while no write is under way.
+  absl::StatusOr<v1::CreateSnapshotResponse> CreateSnapshotIf(
+      const v1::CreateSnapshotRequest& request, const std::function<absl::Status()>& at_cut);
   absl::StatusOr<v1::RestoreSnapshotResponse> Restore(const v1::RestoreSnapshotRequest& request);
   absl::StatusOr<v1::DeleteSnapshotResponse> DeleteSnapshot(
       const v1::DeleteSnapshotRequest& request);
@@ -64,26 +78,35 @@ class Store {
   // Makes every write durable, after the last.
   absl::Status Close();
 
+  // The source of a copy. Thread-safe.
+  Backlog OpenBacklog();
+  // Lets a backlog read every write so far.
+  absl::Status SealLog();
+
+  // A copy. Follow logs and applies the source's next write, and Secure makes all such as durable
+  // as an acknowledged one. For one thread at a time.
+  absl::Status Follow(std::span<const std::byte> payload, int64_t unix_micros);
+  absl::Status Secure();
+  // A new file to fill, which KeepIncoming checks and makes the snapshot `name`. Thread-safe.
+  absl::StatusOr<std::unique_ptr<File>> OpenIncoming(const std::string& name) const;
+  absl::Status KeepIncoming(File& file) const;
+  // Whether the snapshot is whole and has room. Thread-safe.
+  absl::Status CheckRestore(const std::string& name) const;
+  // A restore of the snapshot, or of no tables, with the ledger and the mark of `origin`.
+  absl::Status Become(const std::optional<std::string>& name, const format::Root& origin);
+  // A restore that starts this epoch.
+  absl::Status RestoreAt(const std::string& name, uint64_t epoch);
+
  private:
+  static constexpr const char* kIncoming = "incoming";
+
+  // Sets the ledger and the mark that restored tables start with.
+  using Origin = std::function<void(format::Root&)>;
+
   // A moment between two writes.
   struct Cut {
     format::Root root;
     int64_t cost = 0;
-  };
-
-  // Lifts a budget's limit while it lives. Data that has been accepted must load again, though a
-  // replay grows tables in other steps and the limit may have moved since.
-  class Overdraft {
-   public:
-    explicit Overdraft(kernels::Budget& budget)
-        : budget_(budget), limit_(budget.SetLimit(INT64_MAX)) {}
-    Overdraft(const Overdraft&) = delete;
-    Overdraft& operator=(const Overdraft&) = delete;
-    ~Overdraft() { budget_.SetLimit(limit_); }
-
-   private:
-    kernels::Budget& budget_;
-    const int64_t limit_;
   };
 
   Store(const StoreOptions& options, Catalog& catalog);
@@ -95,11 +118,10 @@ class Store {
   absl::Status PublishRoot(const format::Root& root);
   absl::Status WriteRoot(const format::Root& root);
   absl::Status NoteDurability();
-  uint64_t NextEpoch() const;
   absl::StatusOr<std::vector<TableHandle>> LoadCheckpoint(uint64_t checkpoint) const;
 
   // Within Writer::Pause.
-  absl::StatusOr<Cut> MakeCut(uint64_t checkpoint);
+  absl::StatusOr<Cut> MakeCut(std::optional<uint64_t> checkpoint);
   // Makes recovery start from `cut`.
   absl::Status Commit(const Cut& cut);  // After DraftRoot.
   void RemoveCheckpointsBut(const std::vector<uint64_t>& kept) const;
@@ -107,12 +129,16 @@ class Store {
   // Makes the file durable, or removes it.
   absl::Status WriteCheckpoint(uint64_t checkpoint,
                                absl::FunctionRef<absl::Status(File&)> write) const;
-  absl::StatusOr<Cut> SaveTables();
+  absl::StatusOr<Cut> SaveTables(const std::function<absl::Status()>& at_cut);
   absl::Status Sweep(SnapshotWriter& snapshot) const;
   absl::Status Link(const Path& from, const Path& to) const;
+  // Fails if there is none. Returns whether there is room beside the tables.
+  absl::StatusOr<bool> RoomFor(const SnapshotReader& snapshot) const;
+  absl::Status RestoreFrom(const SnapshotReader& snapshot, const Origin& origin);
   absl::StatusOr<std::vector<TableHandle>> LoadForRestore(const SnapshotReader& snapshot);
   absl::Status DropAllTables();
-  absl::Status Install(const std::vector<TableHandle>& tables, uint64_t checkpoint);
+  absl::Status Install(const std::vector<TableHandle>& tables, std::optional<uint64_t> checkpoint,
+                       const Origin& origin);
 
   Path CheckpointPath(uint64_t checkpoint) const;
   absl::StatusOr<Path> SnapshotPath(const std::string& name) const;
@@ -123,7 +149,9 @@ class Store {
   const Path snapshots_;
   Catalog& catalog_;
   std::unique_ptr<File> lock_;
+  absl::Mutex publishing_;  // Held to change the next, and to read it on another thread.
   format::Root root_;
+  const std::shared_ptr<const int> pin_ = std::make_shared<int>();  // Each backlog has a copy.
   bool untidy_ = false;
   std::vector<TableHandle> replaced_;  // By a restore, until Tidy.
   Ledger ledger_;

@@ -9,7 +9,9 @@
 #include "absl/time/clock.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
+#include "server/storage/overdraft.h"
 #include "server/storage/shutdown.h"
+#include "server/storage/snapshot_errors.h"
 #include "server/storage/store.h"
 #include "server/tables/definition.h"
 
@@ -19,8 +21,7 @@ namespace {
 constexpr absl::string_view kSuffix = ".snapshot";
 
 absl::Status IfMissing(const absl::Status& status, const std::string& name) {
-  if (!absl::IsNotFound(status)) return status;
-  return absl::NotFoundError(absl::StrCat("snapshot ", Quoted(name), " does not exist"));
+  return absl::IsNotFound(status) ? NoSuchSnapshot(name) : status;
 }
 
 }  // namespace
@@ -47,7 +48,7 @@ absl::Status Store::Sweep(SnapshotWriter& snapshot) const {
   });
 }
 
-absl::StatusOr<Store::Cut> Store::SaveTables() {
+absl::StatusOr<Store::Cut> Store::SaveTables(const std::function<absl::Status()>& at_cut) {
   Tidy();
   const uint64_t checkpoint = RandomId();
   Cut cut;
@@ -56,6 +57,7 @@ absl::StatusOr<Store::Cut> Store::SaveTables() {
   RETURN_IF_ERROR(WriteCheckpoint(checkpoint, [&](File& file) {
     std::optional<SnapshotWriter> snapshot;
     RETURN_IF_ERROR(writer_.Pause([&]() -> absl::Status {
+      RETURN_IF_ERROR(at_cut());
       ASSIGN_OR_RETURN(cut, MakeCut(checkpoint));
       writer_.Watch(&snapshot.emplace(catalog_, catalog_.List(), checkpoint, file));
       return absl::OkStatus();
@@ -73,7 +75,7 @@ absl::StatusOr<Store::Cut> Store::SaveTables() {
 }
 
 absl::Status Store::Checkpoint() {
-  RETURN_IF_ERROR(SaveTables().status());
+  RETURN_IF_ERROR(SaveTables(absl::OkStatus).status());
   Tidy();
   return absl::OkStatus();
 }
@@ -89,15 +91,13 @@ absl::Status Store::Link(const Path& from, const Path& to) const {
 }
 
 // The file is the new checkpoint too, under a second name.
-absl::StatusOr<v1::CreateSnapshotResponse> Store::CreateSnapshot(
-    const v1::CreateSnapshotRequest& request) {
+absl::StatusOr<v1::CreateSnapshotResponse> Store::CreateSnapshotIf(
+    const v1::CreateSnapshotRequest& request, const std::function<absl::Status()>& at_cut) {
   ASSIGN_OR_RETURN(const Path path, SnapshotPath(request.name()));
   if (!request.overwrite() && files_.Open(path, FileSystem::Mode::kRead).ok()) {
-    return absl::AlreadyExistsError(
-        absl::StrCat("snapshot ", Quoted(request.name()),
-                     " exists; choose another name, or ask to overwrite it"));
+    return SnapshotExists(request.name());
   }
-  ASSIGN_OR_RETURN(const Cut cut, SaveTables());
+  ASSIGN_OR_RETURN(const Cut cut, SaveTables(at_cut));
   RETURN_IF_ERROR(Link(CheckpointPath(cut.root.checkpoint()), path));
 
   v1::CreateSnapshotResponse response;
@@ -107,33 +107,46 @@ absl::StatusOr<v1::CreateSnapshotResponse> Store::CreateSnapshot(
   return response;
 }
 
+absl::StatusOr<SnapshotReader> Store::OpenSnapshot(const std::string& name) const {
+  ASSIGN_OR_RETURN(const Path path, SnapshotPath(name));
+  absl::StatusOr<SnapshotReader> snapshot = SnapshotReader::Open(files_, path);
+  RETURN_IF_ERROR(IfMissing(snapshot.status(), name));
+  return snapshot;
+}
+
 absl::StatusOr<v1::RestoreSnapshotResponse> Store::Restore(
     const v1::RestoreSnapshotRequest& request) {
-  Tidy();
-  RETURN_IF_ERROR(log_->health());
-  ASSIGN_OR_RETURN(const Path path, SnapshotPath(request.name()));
-  const auto snapshot = SnapshotReader::Open(files_, path);
-  RETURN_IF_ERROR(IfMissing(snapshot.status(), request.name()));
+  ASSIGN_OR_RETURN(const SnapshotReader snapshot, OpenSnapshot(request.name()));
   v1::RestoreSnapshotResponse response;
-  *response.mutable_snapshot() = snapshot->Describe(request.name());
-  if (request.has_id() && request.id() != response.snapshot().id()) {
-    return absl::FailedPreconditionError(absl::StrCat(
-        "snapshot ", Quoted(request.name()), " has been overwritten by another of that name"));
-  }
-  RETURN_IF_ERROR(snapshot->file().Sync());  // It may just have been copied here.
-  ASSIGN_OR_RETURN(const std::vector<TableHandle> tables, LoadForRestore(*snapshot));
-  RETURN_IF_ERROR(Link(path, CheckpointPath(snapshot->id())));
-  RETURN_IF_ERROR(Install(tables, snapshot->id()));
-  response.set_epoch(ledger_.epoch());
-  spdlog::info("restored snapshot {}; the epoch is now {}", request.name(), response.epoch());
-  LogTables();
+  *response.mutable_snapshot() = snapshot.Describe(request.name());
+  RETURN_IF_ERROR(CheckSameSnapshot(request, response.snapshot()));
+  response.set_epoch(NextEpoch(ledger_.epoch()));
+  RETURN_IF_ERROR(RestoreAt(request.name(), response.epoch()));
   return response;
 }
 
-// The snapshot is loaded beside the tables if there is room. If not, they have to go first.
-absl::StatusOr<std::vector<TableHandle>> Store::LoadForRestore(const SnapshotReader& snapshot) {
+absl::Status Store::RestoreAt(const std::string& name, uint64_t epoch) {
+  ASSIGN_OR_RETURN(const SnapshotReader snapshot, OpenSnapshot(name));
+  RETURN_IF_ERROR(RestoreFrom(snapshot, [&](format::Root& root) {
+    root.mutable_ledger()->set_epoch(epoch);
+    *root.mutable_mark() = Mark{root.mark().position() + 1, RandomId()}.Saved();
+  }));
+  spdlog::info("restored snapshot {}; the epoch is now {}", name, epoch);
+  LogTables();
+  return absl::OkStatus();
+}
+
+absl::Status Store::RestoreFrom(const SnapshotReader& snapshot, const Origin& origin) {
+  Tidy();
+  RETURN_IF_ERROR(log_->health());
+  RETURN_IF_ERROR(snapshot.file().Sync());  // It may just have been copied here.
+  ASSIGN_OR_RETURN(const std::vector<TableHandle> tables, LoadForRestore(snapshot));
+  RETURN_IF_ERROR(Link(snapshot.file().path(), CheckpointPath(snapshot.id())));
+  return Install(tables, snapshot.id(), origin);
+}
+
+absl::StatusOr<bool> Store::RoomFor(const SnapshotReader& snapshot) const {
   const Shards& shards = catalog_.shards();
-  const auto load = [&] { return snapshot.Load(shards, std::vector<int64_t>(shards.size())); };
   const int64_t needed = snapshot.TableBytes();
   const int64_t free = shards.FreeBytes();
   int64_t freed = 0;
@@ -147,9 +160,17 @@ absl::StatusOr<std::vector<TableHandle>> Store::LoadForRestore(const SnapshotRea
     return Exhausted("the snapshot needs ", needed >> 20, " MiB, and there is room for ",
                      (free + spill + freed) >> 20);
   }
-  if (needed <= free) {
+  return needed <= free;
+}
+
+// The snapshot is loaded beside the tables if there is room. If not, they have to go first.
+absl::StatusOr<std::vector<TableHandle>> Store::LoadForRestore(const SnapshotReader& snapshot) {
+  const Shards& shards = catalog_.shards();
+  const auto load = [&] { return snapshot.Load(shards, std::vector<int64_t>(shards.size())); };
+  ASSIGN_OR_RETURN(const bool fits_beside, RoomFor(snapshot));
+  if (fits_beside) {
     absl::StatusOr<std::vector<TableHandle>> tables = load();
-    if (!absl::IsResourceExhausted(tables.status()) || freed == 0) return tables;
+    if (!absl::IsResourceExhausted(tables.status()) || catalog_.List().empty()) return tables;
   }
   RETURN_IF_ERROR(snapshot.Verify());
   RETURN_IF_ERROR(DropAllTables());
@@ -175,10 +196,12 @@ absl::Status Store::DropAllTables() {
   return absl::OkStatus();
 }
 
-absl::Status Store::Install(const std::vector<TableHandle>& tables, uint64_t checkpoint) {
+absl::Status Store::Install(const std::vector<TableHandle>& tables,
+                            std::optional<uint64_t> checkpoint, const Origin& origin) {
   return writer_.Pause([&]() -> absl::Status {
     ASSIGN_OR_RETURN(Cut cut, MakeCut(checkpoint));
-    cut.root.mutable_ledger()->set_epoch(NextEpoch());
+    origin(cut.root);
+    RETURN_IF_ERROR(Ledger().Load(cut.root.ledger()));
     RETURN_IF_ERROR(DraftRoot(cut.root));
     if (const absl::Status status = Commit(cut); !status.ok()) {
       log_->Fail(status);  // It is not known which tables a restart would give.
@@ -187,8 +210,8 @@ absl::Status Store::Install(const std::vector<TableHandle>& tables, uint64_t che
     options_.on_restore();
     replaced_ = catalog_.List();
     catalog_.Replace(tables);
-    ledger_.set_epoch(cut.root.ledger().epoch());
-    return absl::OkStatus();
+    writer_.Rewrite(Mark::Of(cut.root.mark()));
+    return ledger_.Load(cut.root.ledger());
   });
 }
 

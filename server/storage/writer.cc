@@ -48,8 +48,10 @@ Writer::Writer(Catalog& catalog, Ledger& ledger)
       records_(kernels::cpu::MapMemory, /*idle_limit=*/std::min<int64_t>(
                    64 << 20, catalog.shards().request_budget()->limit() / 16)) {}
 
-void Writer::Start(Log& log, Durability durability) {
+void Writer::Start(Log& log, Durability durability, Mark mark, Replication* replication) {
   log_ = &log;
+  mark_ = mark;
+  replication_ = replication;
   durability_ = durability;
 }
 
@@ -71,6 +73,15 @@ void Writer::Run(std::span<Mutation* const> mutations, std::span<absl::Status> s
   for (std::span<Write> rest = writes; !rest.empty();) rest = RunGroup(rest);
 }
 
+absl::Status Writer::Follow(Mutation& mutation, std::span<const std::byte> payload) {
+  const auto copy = [&](std::byte* out) { std::ranges::copy(payload, out); };
+  absl::Status status;
+  Write write{&mutation, &status, CostOf(mutation), Record::Make(payload.size(), records_, copy)};
+  write.followed = true;
+  RunGroup({&write, 1});
+  return status;
+}
+
 std::span<Writer::Write> Writer::RunGroup(std::span<Write> writes) {
   ordering_.Lock();
   const bool alone = writes.front().mutation->Alone();
@@ -79,7 +90,11 @@ std::span<Writer::Write> Writer::RunGroup(std::span<Write> writes) {
   do {
     *writes[count].status = Order(writes[count]);
   } while (++count < writes.size() && !alone && !writes[count].mutation->Alone());
-  const absl::Status synced = durability_ == Durability::kFsync ? log_->Sync() : absl::OkStatus();
+  const bool own = !writes.front().followed;
+  const absl::Status synced =
+      own && durability_ == Durability::kFsync ? log_->Sync() : absl::OkStatus();
+  const absl::Status confirmed =
+      own && replication_ != nullptr ? replication_->Confirm() : absl::OkStatus();
   if (!alone) {
     applying_.Lock();
     ordering_.Unlock();
@@ -87,33 +102,42 @@ std::span<Writer::Write> Writer::RunGroup(std::span<Write> writes) {
   for (const Write& write : writes.first(count)) {
     write.status->Update(synced);
     if (write.status->ok()) *write.status = Apply(write);
+    write.status->Update(confirmed);
   }
   applying_.Unlock();
   if (alone) ordering_.Unlock();
   return writes.subspan(count);
 }
 
+// Whether a caller's write is to be logged. If it has been before, it is marked as repeated.
+absl::Status Writer::Admit(Write& write) {
+  const Mutation& mutation = *write.mutation;
+  if (replication_ != nullptr) RETURN_IF_ERROR(replication_->Admit(mutation));
+  for (const v1::WriteId* id : mutation.ids()) {
+    ASSIGN_OR_RETURN(const std::optional<int64_t> applied, ledger_.Recall(*id));
+    if (applied) write.repeated = id;
+  }
+  return write.repeated != nullptr ? absl::OkStatus() : mutation.CheckDevices(catalog_);
+}
+
 absl::Status Writer::Order(Write& write) {
   Mutation& mutation = *write.mutation;
-  if (log_ != nullptr) {
-    RETURN_IF_ERROR(log_->health());
-    RETURN_IF_ERROR(catalog_.failure());
-    for (const v1::WriteId* id : mutation.ids()) {
-      ASSIGN_OR_RETURN(const std::optional<int64_t> applied, ledger_.Recall(*id));
-      if (applied) write.repeated = id;
-    }
-    if (write.repeated != nullptr) return absl::OkStatus();
-    RETURN_IF_ERROR(mutation.CheckDevices(catalog_));
-  }
+  const bool fresh = log_ != nullptr && !write.followed;
+  if (log_ != nullptr) RETURN_IF_ERROR(log_->health());
+  RETURN_IF_ERROR(catalog_.failure());
+  if (fresh) RETURN_IF_ERROR(Admit(write));
+  if (write.repeated != nullptr) return absl::OkStatus();
   if (mutation.still_wanted) RETURN_IF_ERROR(mutation.still_wanted());
   RETURN_IF_ERROR(catalog_.available());
   RETURN_IF_ERROR(write.record.status());
   ASSIGN_OR_RETURN(write.lanes, lanes_.Take());
   RETURN_IF_ERROR(mutation.Reserve(catalog_, *write.lanes));
-  if (log_ != nullptr) mutation.unix_micros = absl::ToUnixMicros(absl::Now());
+  if (fresh) mutation.unix_micros = absl::ToUnixMicros(absl::Now());
   if (!write.record->empty()) {
     write.record->unix_micros = mutation.unix_micros;
     RETURN_IF_ERROR(log_->Append(*write.record, durability_ == Durability::kFsync));
+    mark_ = mark_.After(write.record->payload(), mutation.unix_micros);
+    if (replication_ != nullptr) replication_->Logged(mutation, *write.record, mark_);
   }
   mutation.TakeTurn();
   for (const v1::WriteId* id : mutation.ids()) ledger_.Note(*id, 0);
@@ -155,6 +179,18 @@ absl::Status Writer::Pause(absl::FunctionRef<absl::Status()> work) {
   const absl::MutexLock ordering(&ordering_);
   const absl::MutexLock applying(&applying_);
   return work();
+}
+
+bool Writer::TryBetweenRecords(absl::FunctionRef<void()> work) {
+  if (!ordering_.TryLock()) return false;
+  work();
+  ordering_.Unlock();
+  return true;
+}
+
+void Writer::Rewrite(Mark mark) {
+  mark_ = mark;
+  if (replication_ != nullptr) replication_->Rewritten(mark);
 }
 
 }  // namespace embedserve::server
