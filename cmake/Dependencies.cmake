@@ -14,7 +14,9 @@ if(NOT Protobuf_FOUND)
 endif()
 find_package(gRPC CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
+find_package(prometheus-cpp CONFIG REQUIRED)
 find_package(spdlog CONFIG REQUIRED)
+find_package(yaml-cpp CONFIG REQUIRED)
 
 # Both are used as headers only.
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)

@@ -14,7 +14,7 @@ prefix=$CACHE/image
 need_packages binutils cmake ninja-build ccache pkg-config librandom123-dev
 # CUDA 12 rather than 13, because it runs on older drivers too.
 need_conda_env image gcc=14 gxx=14 sysroot_linux-64=2.28 cuda-nvcc=12 \
-  libgrpc=1 libhwy=1 spdlog=1 xxhash=0.8 zlib=1 patchelf
+  libgrpc=1 libhwy=1 prometheus-cpp=1 spdlog=1 xxhash=0.8 yaml-cpp=0.8 zlib=1 patchelf
 
 # conda-forge lacks Random123. The link keeps the rest of /usr/include out of this build.
 ln -sfn /usr/include/Random123 "$prefix/include/Random123"

@@ -8,12 +8,12 @@ need_build_packages() {
   need_packages g++ cmake ninja-build ccache pkg-config \
     libabsl-dev libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc \
     libc-ares-dev libre2-dev libssl-dev zlib1g-dev \
-    libhwy-dev librandom123-dev libspdlog-dev libxxhash-dev
+    libhwy-dev librandom123-dev libspdlog-dev libxxhash-dev libyaml-cpp-dev prometheus-cpp-dev
 }
 
 need_test_packages() {
   need_build_packages
-  need_packages libgtest-dev libgmock-dev python3
+  need_packages libgtest-dev libgmock-dev openssl python3
 }
 
 # One job for each core and each 2 GiB of free memory, within a container's limits.

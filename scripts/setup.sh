@@ -110,3 +110,12 @@ need_etcd() {
   provide "$CACHE/etcd" etcd-server unpack_package "$CACHE/etcd" etcd-server &&
     PATH=$PATH:$CACHE/etcd/usr/bin
 }
+
+# Debian 12 has it in the server's package.
+unpack_promtool() { unpack_package "$1" promtool 2>/dev/null || unpack_package "$1" prometheus; }
+
+need_promtool() {
+  command -v promtool >/dev/null && return
+  provide "$CACHE/promtool" promtool unpack_promtool "$CACHE/promtool" &&
+    PATH=$PATH:$CACHE/promtool/usr/bin
+}

@@ -1,11 +1,15 @@
+add_subdirectory(metrics)
 add_subdirectory(tables)
 add_subdirectory(storage)
 add_subdirectory(batching)
 add_subdirectory(rpc)
 
-add_library(embedserve_main OBJECT main.cc restart.cc)
+add_library(embedserve_main OBJECT config.cc config_file.cc exporter.cc flags.cc logging.cc main.cc
+                                   restart.cc security.cc)
 target_link_libraries(embedserve_main PUBLIC embedserve_rpc embedserve_kernels_cpu
-                      absl::flags absl::flags_parse spdlog::spdlog)
+                      absl::flags absl::flags_parse prometheus-cpp::pull spdlog::spdlog
+                      ${YAML_CPP_LIBRARIES} $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
+                      $<TARGET_NAME_IF_EXISTS:absl::log_sink_registry>)
 
 # The server on a given GPU back end, which nothing links before the tables ask for it.
 function(embedserve_server name gpu_back_end)

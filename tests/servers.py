@@ -90,7 +90,7 @@ class Server(Process):
             self.await_listening()
 
     def await_listening(self):
-        self.address = self.await_log(r"listening on (\S+)\n")[1]
+        self.address = self.await_log(r"listening on (\S+:\d+)\D")[1]
 
     def start(self):
         """Starts it again, with the same flags and data."""

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <deque>
@@ -16,13 +17,17 @@
 #include "absl/time/time.h"
 #include "kernels/budget.h"
 #include "proto/status.h"
+#include "server/metrics/metrics.h"
 
 namespace embedserve::server {
 
-// Whether anybody still wants a request's answer.
+// Whether anybody still wants a request's answer, and where its time has gone.
 struct Caller {
   absl::Time deadline = absl::InfiniteFuture();
   std::atomic<bool> cancelled = false;
+  // Batchers add to these.
+  mutable std::atomic<int64_t> queue_nanos = 0;
+  mutable std::atomic<int64_t> kernel_nanos = 0;
 
   absl::Status Check(absl::Time now) const {
     if (deadline <= now) return absl::DeadlineExceededError("the deadline passed in the queue");
@@ -37,6 +42,7 @@ struct BatcherOptions {
   int64_t max_queue_bytes = int64_t{2} << 30;   // Waiting and running; a larger one waits alone.
   std::shared_ptr<kernels::Budget> memory = kernels::Budget::Unlimited();  // Shared with others.
   absl::Duration wait = absl::ZeroDuration();  // How long a batch waits to fill.
+  metrics::Queue counted_as = metrics::Queue::kReads;
 };
 
 // Forms batches from concurrent requests. Thread-safe.
@@ -59,6 +65,8 @@ class Batcher {
     const int64_t bytes = work.bytes() + kBookkeepingBytes;
     absl::StatusOr<kernels::Charge> charge = options_.memory->Take(bytes);
     if (!charge.ok()) return done(Prefixed(charge.status(), "the request is too large for now: "));
+    const int64_t cost = Cost(work, bytes);
+    const absl::Time now = absl::Now();
     mutex_.Lock();
     if (held_bytes_ > 0 && held_bytes_ + bytes > options_.max_queue_bytes) {
       mutex_.Unlock();
@@ -67,8 +75,8 @@ class Batcher {
       return;
     }
     held_bytes_ += bytes;
-    queued_bytes_ += bytes;
-    queue_.push_back({&work, &caller, bytes, std::move(done), *std::move(charge)});
+    queued_cost_ += cost;
+    queue_.push_back({&work, &caller, bytes, cost, now, std::move(done), *std::move(charge)});
     if (!free_lanes_.empty() && !filling_) Lead();
     mutex_.Unlock();
   }
@@ -84,12 +92,28 @@ class Batcher {
     Work* work;
     const Caller* caller;
     int64_t bytes;
+    int64_t cost;
+    absl::Time arrived;
     Done done;
     kernels::Charge charge;
+
+    // Under a lasting overload every request would wait until just before its deadline, and be
+    // answered just after it. So with a backlog, one that has used half its time gives way.
+    absl::Status Check(absl::Time now, bool backlog) const {
+      RETURN_IF_ERROR(caller->Check(now));
+      if (!backlog || now - arrived < caller->deadline - now) return absl::OkStatus();
+      return Exhausted("the server is overloaded: half of the call's time has passed in the queue");
+    }
   };
 
+  // How much of a batch a request fills. All wait for the last, so its time counts like its memory.
+  static int64_t Cost(const Work& work, int64_t bytes) {
+    if constexpr (requires { work.work(); }) return std::max(bytes, work.work() / 8);
+    return bytes;
+  }
+
   bool BatchIsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    return queue_.size() >= options_.max_batch_size || queued_bytes_ >= options_.max_batch_bytes;
+    return queue_.size() >= options_.max_batch_size || queued_cost_ >= options_.max_batch_bytes;
   }
 
   void Lead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
@@ -103,25 +127,29 @@ class Batcher {
       }
       std::vector<Request> batch;
       int64_t bytes = 0;
+      int64_t cost = 0;
       do {
         bytes += queue_.front().bytes;
+        cost += queue_.front().cost;
         batch.push_back(std::move(queue_.front()));
         queue_.pop_front();
       } while (!queue_.empty() && batch.size() < options_.max_batch_size &&
-               bytes + queue_.front().bytes <= options_.max_batch_bytes);
-      queued_bytes_ -= bytes;
+               cost + queue_.front().cost <= options_.max_batch_bytes);
+      queued_cost_ -= cost;
+      const bool backlog = !queue_.empty();
       mutex_.Unlock();
-      Execute(lane, std::move(batch));
+      Execute(lane, std::move(batch), backlog);
       mutex_.Lock();
       held_bytes_ -= bytes;
     }
     free_lanes_.push_back(lane);
   }
 
-  void Execute(int lane, std::vector<Request> batch) {
-    const absl::Time now = absl::Now();
-    std::erase_if(batch, [now](const Request& request) {
-      const absl::Status wanted = request.caller->Check(now);
+  void Execute(int lane, std::vector<Request> batch, bool backlog) {
+    const absl::Time start = absl::Now();
+    std::erase_if(batch, [&](const Request& request) {
+      request.caller->queue_nanos += absl::ToInt64Nanoseconds(start - request.arrived);
+      const absl::Status wanted = request.Check(start, backlog);
       if (!wanted.ok()) request.done(wanted);
       return !wanted.ok();
     });
@@ -133,7 +161,13 @@ class Batcher {
     run_(lane, work, statuses);
     requests_ += std::ssize(batch);
     ++batches_;
-    for (size_t i = 0; i < batch.size(); ++i) batch[i].done(std::move(statuses[i]));
+    metrics::CountBatch(options_.counted_as, batch.size());
+    const int64_t nanos = absl::ToInt64Nanoseconds(absl::Now() - start);
+    for (size_t i = 0; i < batch.size(); ++i) {
+      batch[i].caller->kernel_nanos += nanos;
+      batch[i].charge = {};  // First, since the reply is charged to the same budget.
+      batch[i].done(std::move(statuses[i]));
+    }
   }
 
   const BatcherOptions options_;
@@ -144,7 +178,7 @@ class Batcher {
   absl::Mutex mutex_;
   std::deque<Request> queue_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> free_lanes_ ABSL_GUARDED_BY(mutex_);
-  int64_t queued_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
+  int64_t queued_cost_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Queued or running.
   bool filling_ ABSL_GUARDED_BY(mutex_) = false;    // A leader is waiting for a full batch.
 };

@@ -34,7 +34,8 @@ Engine::Engine(Shards shards, const BatcherOptions& reads)
       writes_({.lanes = kWriteLanes,
                .max_batch_size = 64,
                .max_queue_bytes = reads.max_queue_bytes,
-               .memory = reads.memory},
+               .memory = reads.memory,
+               .counted_as = metrics::Queue::kWrites},
               [this](int /*lane*/, auto batch, auto statuses) {
                 store_->writer().Run(batch, statuses);
               }) {}

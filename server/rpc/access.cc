@@ -11,9 +11,7 @@
 #include <span>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "proto/status.h"
@@ -51,6 +49,11 @@ absl::StatusOr<bool> IsLoopback(absl::string_view address) {
   return true;
 }
 
+absl::Status CannotListen(absl::string_view address) {
+  return absl::UnavailableError(absl::StrCat("cannot listen on ", address,
+                                             ": the port is in use, or the address is not ours"));
+}
+
 absl::StatusOr<std::string> LoadOrMakeToken(const std::filesystem::path& file) {
   std::string token;
   if (std::ifstream(file) >> token) return token;
@@ -70,12 +73,9 @@ absl::StatusOr<uint64_t> UnguessableId() {
   return id;
 }
 
-bool CarriesToken(absl::string_view header, absl::string_view token) {
-  constexpr absl::string_view kScheme = "Bearer ";
-  if (!absl::StartsWithIgnoreCase(header, kScheme)) return false;
-  const absl::string_view given = absl::StripAsciiWhitespace(header.substr(kScheme.size()));
-  return given.size() == token.size() &&
-         CRYPTO_memcmp(given.data(), token.data(), token.size()) == 0;
+bool SameSecret(absl::string_view given, absl::string_view secret) {
+  return given.size() == secret.size() &&
+         CRYPTO_memcmp(given.data(), secret.data(), secret.size()) == 0;
 }
 
 }  // namespace embedserve::server

@@ -44,7 +44,10 @@ struct Answer {
   std::function<void(Call&, WireMessage)> send;
   std::function<void(Call&, const absl::Status&)> fail = &Call::Finish;
 
-  void Fail(const absl::Status& status) const { fail(*call, status); }
+  void Fail(const absl::Status& status) const {
+    call->NoteFailure(status);  // `fail` may tell of it within a reply.
+    fail(*call, status);
+  }
 
   template <class Result>
   void With(const absl::StatusOr<Result>& result) const {

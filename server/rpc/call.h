@@ -11,6 +11,8 @@
 #include "absl/status/status.h"
 #include "proto/wire.h"
 #include "server/batching/batcher.h"
+#include "server/metrics/metrics.h"
+#include "server/rpc/outbox.h"
 #include "server/rpc/role.h"
 
 namespace embedserve::server {
@@ -32,11 +34,16 @@ class Call : public std::enable_shared_from_this<Call> {
   void Accept(const std::function<void(grpc::ServerContext*, Stream*, void* tag)>& request,
               Then then);
 
+  // Comes before the call is served. Without it, nothing is counted. Replies go through `outbox`,
+  // unless that is null.
+  void Attach(metrics::Method& method, Outbox* outbox);
+
   // `then` is told whether request() has another message.
   void Receive(Then then);
   grpc::ByteBuffer& request() { return request_; }
 
-  // `then` is told whether the client is still there.
+  // `then` is told whether the client is still there. A reply that the outbox refuses ends the
+  // call.
   void Send(WireMessage message, Then then);
   void SendLast(WireMessage message);
   void Finish(const absl::Status& status);
@@ -47,6 +54,10 @@ class Call : public std::enable_shared_from_this<Call> {
   // PERMISSION_DENIED unless the caller has the role.
   absl::Status Require(Role needed) const;
 
+  // A request is counted at its first reply. These two are about the one being served.
+  void CountAs(metrics::Method& kind) { kind_ = &kind; }
+  void NoteFailure(const absl::Status& status) { failure_ = status.code(); }
+
   Role role = Role::kAdmin;
   // Set while a long-lived stream waits for a request. Whoever clears it decides what comes next.
   std::atomic<bool> idle = false;
@@ -55,14 +66,23 @@ class Call : public std::enable_shared_from_this<Call> {
   struct Pending {
     std::shared_ptr<Call> call;
     Then then;
+    Outbox::Ticket ticket;
   };
 
-  void* Expect(Pending& pending, Then then);
+  void* Expect(Pending& pending, Then then, Outbox::Ticket ticket = nullptr);
+  void End(const absl::Status& status, Then then);
+  absl::StatusOr<Outbox::Ticket> Admit(const WireMessage& message);
+  void Count();
 
   grpc::ServerContext context_;
   Stream stream_{&context_};
   grpc::ByteBuffer request_;
   Caller caller_;
+  Outbox* outbox_ = nullptr;
+  metrics::Method* method_ = nullptr;
+  std::atomic<metrics::Method*> kind_ = nullptr;
+  std::atomic<int64_t> asked_nanos_ = 0;  // When the request came, until it is counted.
+  std::atomic<absl::StatusCode> failure_ = absl::StatusCode::kOk;
   Pending incoming_;
   Pending outgoing_;
   Pending ending_;

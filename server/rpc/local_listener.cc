@@ -22,7 +22,7 @@ constexpr size_t kMaxClients = 256;
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Start(SharedBuffers& buffers,
-                                                                    std::string token) {
+                                                                    Tokens tokens) {
   // With a name of its own, no other server is ever taken for this one.
   ASSIGN_OR_RETURN(const uint64_t id, UnguessableId());
   std::string name = absl::StrCat(kLocalSocketPrefix, absl::Hex(id));
@@ -30,13 +30,13 @@ absl::StatusOr<std::unique_ptr<LocalListener>> LocalListener::Start(SharedBuffer
   Descriptor stop(eventfd(0, EFD_CLOEXEC));
   if (!stop.valid()) return absl::ErrnoToStatus(errno, "eventfd");
   return std::unique_ptr<LocalListener>(new LocalListener(
-      buffers, std::move(token), std::move(name), std::move(socket), std::move(stop)));
+      buffers, std::move(tokens), std::move(name), std::move(socket), std::move(stop)));
 }
 
-LocalListener::LocalListener(SharedBuffers& buffers, std::string token, std::string name,
+LocalListener::LocalListener(SharedBuffers& buffers, Tokens tokens, std::string name,
                              Descriptor socket, Descriptor stop)
     : buffers_(buffers),
-      token_(std::move(token)),
+      tokens_(std::move(tokens)),
       name_(std::move(name)),
       socket_(std::move(socket)),
       stop_(std::move(stop)),
@@ -73,7 +73,7 @@ void LocalListener::Serve() {
 bool LocalListener::Hear(Client& client) {
   if (!client.admitted) {
     const std::optional<std::string> header = ReceiveText(client.socket);
-    client.admitted = header && (token_.empty() || CarriesToken(*header, token_));
+    client.admitted = header && tokens_.RoleOf(*header).has_value();
     return client.admitted;
   }
   const std::optional<BufferNote> note = ReceiveNote(client.socket);

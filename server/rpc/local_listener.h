@@ -10,15 +10,17 @@
 #include "absl/status/statusor.h"
 #include "proto/local_socket.h"
 #include "server/rpc/shared_buffers.h"
+#include "server/rpc/tokens.h"
 
 namespace embedserve::server {
 
 // Hands out buffers on a thread of its own, and drops a client's when its connection closes.
 class LocalListener {
  public:
-  // `buffers` must outlive the listener. An empty `token` lets every process of this user in.
+  // `buffers` must outlive the listener. Any role will do, since a buffer by itself gives
+  // access to nothing.
   static absl::StatusOr<std::unique_ptr<LocalListener>> Start(SharedBuffers& buffers,
-                                                              std::string token);
+                                                              Tokens tokens);
 
   LocalListener(const LocalListener&) = delete;
   LocalListener& operator=(const LocalListener&) = delete;
@@ -33,7 +35,7 @@ class LocalListener {
     absl::flat_hash_map<uint64_t, int64_t> sizes;  // Of its buffers, by id.
   };
 
-  LocalListener(SharedBuffers& buffers, std::string token, std::string name, Descriptor socket,
+  LocalListener(SharedBuffers& buffers, Tokens tokens, std::string name, Descriptor socket,
                 Descriptor stop);
 
   void Serve();
@@ -42,7 +44,7 @@ class LocalListener {
   bool Grant(Client& client, int64_t bytes);
 
   SharedBuffers& buffers_;
-  const std::string token_;
+  const Tokens tokens_;
   const std::string name_;
   const Descriptor socket_;
   const Descriptor stop_;  // An eventfd.

@@ -154,10 +154,15 @@ void ServeExchange(Engine& engine, OpenStreams& streams, const SharedBuffers& sh
     if (!request->has_lookup()) Pollers::StepAside();
     switch (request->call_case()) {
       case v1::ExchangeRequest::kLookup:
+        stream.CountAs(metrics::Method::Of<v1::LookupRequest>());
         return ServeLookup(shared, {request, request->mutable_lookup()}, answer);
       case v1::ExchangeRequest::kSample:
+        stream.CountAs(metrics::Method::Of<v1::SampleRequest>());
         return Queue<Sample, v1::SampleRequest>({request, &request->sample()}, answer);
       case v1::ExchangeRequest::kPush:
+        stream.CountAs(metrics::Method::Of<v1::PushRequest>());
+        if (const absl::Status may = stream.Require(Role::kWrite); !may.ok())
+          return answer.Fail(may);
         return ServePush(shared, {request, request->mutable_push()}, answer);
       default:
         return answer.Fail(Invalid("the request has none of lookup, sample and push"));

@@ -24,14 +24,24 @@
 namespace embedserve::server {
 namespace {
 
+// More wait in the client, which bounds what one connection can make the server hold.
+constexpr int kMaxCallsPerConnection = 1024;
+
+struct Door {
+  Method serve;
+  Role least;
+  metrics::Method* counted;  // Null in a service that is open to all.
+};
+
 // Registers a schema's methods as generated code would, but each as a stream of raw buffers.
 class RawService final : public grpc::Service {
  public:
   RawService(const google::protobuf::ServiceDescriptor& schema,
-             const std::map<std::string, Method>& methods) {
+             const std::map<std::string, Method>& methods, bool open = false) {
     for (int i = 0; i < schema.method_count(); ++i) {
       const std::string name(schema.method(i)->name());
-      methods_.push_back(methods.at(name));
+      doors_.push_back(
+          {methods.at(name), LeastRole(name), open ? nullptr : &metrics::Method::Named(name)});
       paths_.push_back(absl::StrCat("/", schema.full_name(), "/", name));
       AddMethod(new grpc::internal::RpcServiceMethod(
           paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
@@ -39,19 +49,19 @@ class RawService final : public grpc::Service {
     }
   }
 
-  const std::vector<Method>& methods() const { return methods_; }
+  const std::vector<Door>& doors() const { return doors_; }
 
   using grpc::Service::RequestAsyncBidiStreaming;
 
  private:
-  std::vector<Method> methods_;
+  std::vector<Door> doors_;
   std::deque<std::string> paths_;
 };
 
 // Null if there is to be no shared memory. Every client can do without.
-std::unique_ptr<LocalListener> ListenIfPossible(SharedBuffers& buffers, const std::string& token) {
+std::unique_ptr<LocalListener> ListenIfPossible(SharedBuffers& buffers, const Tokens& tokens) {
   if (buffers.budget() == 0) return nullptr;
-  absl::StatusOr<std::unique_ptr<LocalListener>> listener = LocalListener::Start(buffers, token);
+  absl::StatusOr<std::unique_ptr<LocalListener>> listener = LocalListener::Start(buffers, tokens);
   if (listener.ok()) return *std::move(listener);
   spdlog::warn("no shared memory: {}", std::string(listener.status().message()));
   return nullptr;
@@ -60,21 +70,24 @@ std::unique_ptr<LocalListener> ListenIfPossible(SharedBuffers& buffers, const st
 class GrpcServer final : public Server {
  public:
   GrpcServer(Backend& backend, ServerOptions options)
-      : options_(std::move(options)),
+      : backend_(backend),
+        options_(std::move(options)),
+        outbox_(backend.shards().request_budget(), options_.reply_timeout),
         shared_(backend.shards().host(), options_.shared_bytes),
-        local_(ListenIfPossible(shared_, options_.token)) {
+        local_(ListenIfPossible(shared_, options_.tokens)) {
     for (const auto& [schema, methods] :
          backend.Services({streams_, shared_, local_ != nullptr ? local_->name() : ""})) {
       services_.emplace_back(*schema, methods);
     }
-    health_service_ = &services_.emplace_back(Health::Schema(), health_.Methods());
+    services_.emplace_back(Health::Schema(), health_.Methods(), /*open=*/true);
+    UpdateHealth();
   }
 
   absl::Status Start(int threads) {
     grpc_init();  // Never undone: gRPC's own clean-up can take ten seconds.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(options_.listen, grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(options_.listen, Credentials(options_.tls), &port_);
     // Otherwise a second server would share the port, and clients would see two sets of tables.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -84,20 +97,17 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 3 * kKeepaliveMillis);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * kKeepaliveMillis);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(std::min<int64_t>(kMaxMessageBytes, options_.receiving_bytes * 3 / 4)));
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(options_.receiving_bytes));
     for (RawService& service : services_) builder.RegisterService(&service);
     queue_ = builder.AddCompletionQueue();
     server_ = builder.BuildAndStart();
-    if (server_ == nullptr) {
-      return absl::UnavailableError(
-          absl::StrCat("cannot listen on ", options_.listen,
-                       ": the port is in use, or the address is not ours"));
-    }
+    if (server_ == nullptr) return CannotListen(options_.listen);
     for (int i = 0; i < threads; ++i) {
       for (RawService& service : services_) {
-        for (int method = 0; method < std::ssize(service.methods()); ++method) {
+        for (int method = 0; method < std::ssize(service.doors()); ++method) {
           AcceptNext(service, method);
           ++accepting_;
         }
@@ -124,7 +134,7 @@ class GrpcServer final : public Server {
   }
 
   int port() const override { return port_; }
-  void SetServing(bool serving) override { health_.SetServing(serving); }
+  void UpdateHealth() override { health_.SetServing(backend_.serving()); }
 
  private:
   void CountCalls(int change) {
@@ -150,26 +160,33 @@ class GrpcServer final : public Server {
     handle->Accept(request, [this, &service, method, &call = *handle](bool arrived) {
       if (!arrived) return;
       AcceptNext(service, method);
-      const bool guarded = &service != health_service_;
-      if (guarded && draining_) {
-        call.Finish(ShuttingDown());
-      } else if (!guarded || Admits(call.context())) {
-        service.methods()[method](call.shared_from_this());
-      } else {
-        call.Finish(absl::UnauthenticatedError(
-            "this server needs the header \"authorization: Bearer TOKEN\" with its token"));
-      }
+      const Door& door = service.doors()[method];
+      const absl::Status admitted = Admit(door, call);
+      if (!admitted.ok()) return call.Finish(admitted);
+      door.serve(call.shared_from_this());
     });
   }
 
-  bool Admits(const grpc::ServerContext& context) const {
-    if (options_.token.empty()) return true;
-    const auto header = context.client_metadata().find("authorization");
-    return header != context.client_metadata().end() &&
-           CarriesToken({header->second.data(), header->second.size()}, options_.token);
+  absl::Status Admit(const Door& door, Call& call) {
+    if (door.counted == nullptr) return absl::OkStatus();
+    // Only reads have large replies. What servers send each other must not give way to those.
+    call.Attach(*door.counted, door.least == Role::kRead ? &outbox_ : nullptr);
+    if (draining_) return ShuttingDown();
+    const auto& headers = call.context().client_metadata();
+    const auto header = headers.find("authorization");
+    const grpc::string_ref given = header == headers.end() ? "" : header->second;
+    const std::optional<Role> role = options_.tokens.RoleOf({given.data(), given.size()});
+    if (!role) {
+      return absl::UnauthenticatedError(
+          "this server needs the header \"authorization: Bearer TOKEN\" with its token");
+    }
+    call.role = *role;
+    return call.Require(door.least);
   }
 
+  const Backend& backend_;
   const ServerOptions options_;
+  Outbox outbox_;
   SharedBuffers shared_;
   const std::unique_ptr<LocalListener> local_;
   OpenStreams streams_;
@@ -179,7 +196,6 @@ class GrpcServer final : public Server {
   int accepting_ = 0;  // How many those are.
   std::atomic<bool> draining_ = false;
   std::deque<RawService> services_;
-  const RawService* health_service_;
   int port_ = 0;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;

@@ -7,7 +7,9 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "proto/status.h"
+#include "server/metrics/metrics.h"
 #include "server/storage/framing.h"
 
 namespace embedserve::server {
@@ -127,7 +129,9 @@ void Log::RemoveBefore(uint64_t segment) {
 }
 
 absl::Status Log::SyncFile(File& file) {
+  const absl::Time start = absl::Now();
   if (const absl::Status status = file.Sync(); !status.ok()) Fail(status);
+  metrics::CountLogSync(absl::Now() - start);
   return health();
 }
 

@@ -7,5 +7,5 @@ add_library(embedserve_tables STATIC
   hashed/sightings.cc hashed/stand_ins.cc)
 target_include_directories(embedserve_tables SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(embedserve_tables
-  PUBLIC embedserve_proto embedserve_kernels absl::flat_hash_map absl::flat_hash_set
+  PUBLIC embedserve_proto embedserve_kernels embedserve_metrics absl::flat_hash_map absl::flat_hash_set
   PRIVATE embedserve_kernels_cpu embedserve_self_check absl::random_random spdlog::spdlog)

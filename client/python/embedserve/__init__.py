@@ -6,6 +6,7 @@ from ._definitions import SGD, Adagrad, Adam, Constant, Normal, RowwiseAdagrad, 
 from ._features import Features
 from ._local_server import local_server
 from ._table import Draws, Table
+from ._tls import Tls
 from .errors import (
     Aborted,
     AlreadyExists,
@@ -14,6 +15,7 @@ from .errors import (
     FailedPrecondition,
     InvalidArgument,
     NotFound,
+    PermissionDenied,
     ResourceExhausted,
     Unauthenticated,
     Unavailable,
@@ -37,9 +39,11 @@ __all__ = [
     "InvalidArgument",
     "Normal",
     "NotFound",
+    "PermissionDenied",
     "ResourceExhausted",
     "RowwiseAdagrad",
     "Table",
+    "Tls",
     "Unauthenticated",
     "Unavailable",
     "Uniform",

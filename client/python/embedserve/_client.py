@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Literal, NoReturn, ParamSpec, Self, TypeAlias, TypeVar, Unpack
 
 from . import _native
@@ -12,6 +11,7 @@ from ._arrays import ArrayLike, Result, choose, floats, like, optional_integers
 from ._definitions import TableOptions, definition_json
 from ._features import Features, Mode
 from ._table import Table
+from ._tls import File, Tls, tls_options
 from .errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 
 P = ParamSpec("P")
@@ -24,26 +24,22 @@ def connect(
     address: str = "127.0.0.1:50051",
     *,
     token: str | None = None,
-    tls: bool | str | os.PathLike[str] = False,
+    tls: bool | File | Tls = False,
     timeout: float = 300,
     retry_for: float = 60,
     shared_memory: bool = True,
 ) -> "Client":
     """Connects, and fails at once if the server cannot be reached or refuses the token.
 
-    `token` defaults to $EMBEDSERVE_TOKEN. `tls` is True to trust the system's certificates, or
-    the path of a PEM file. A call takes at most `timeout` seconds, of which it spends at most
-    `retry_for` trying to reach a server that it has lost. With `shared_memory`, large tensors
-    bypass the socket if the server is on this machine.
+    `token` defaults to $EMBEDSERVE_TOKEN. `tls` is True to trust the system's certificates, the
+    path of a PEM file with others, or a `Tls`. A call takes at most `timeout` seconds, of which it
+    spends at most `retry_for` trying to reach a server that it has lost. With `shared_memory`,
+    large tensors bypass the socket if the server is on this machine.
     """
-    try:
-        roots = None if not tls else "" if tls is True else Path(tls).read_text()
-    except (OSError, TypeError, ValueError) as error:
-        raise InvalidArgument(f"tls must be a bool or the path of a PEM file: {error}") from error
     native = _native.Client(
         address=address,
         token=os.environ.get("EMBEDSERVE_TOKEN", "").strip() if token is None else token,
-        tls_roots=roots,
+        **tls_options(tls),
         timeout=timeout,
         retry_for=retry_for,
         shared_memory=shared_memory,

@@ -35,8 +35,11 @@ def local_server(
     """Runs a server on a free loopback port until the block or this process ends.
 
     Without `data_dir` its tables and snapshots end with it. `token` defaults to
-    $EMBEDSERVE_TOKEN, and `flags` are more of the server's.
+    $EMBEDSERVE_TOKEN, and `flags` are more of the server's. Its other variables are ignored, since
+    they would be meant for another server.
     """
+    token = os.environ.get("EMBEDSERVE_TOKEN", "").strip() if token is None else token
+    variables = {k: v for k, v in os.environ.items() if not k.startswith("EMBEDSERVE_")}
     with tempfile.TemporaryDirectory(prefix="embedserve-") as scratch:
         durable = data_dir is not None
         command = [
@@ -54,7 +57,7 @@ def local_server(
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env=None if token is None else os.environ | {"EMBEDSERVE_TOKEN": token},
+                env=variables | {"EMBEDSERVE_TOKEN": token},
                 start_new_session=True,  # Ctrl-C is for the cell or script, not for its tables.
             )
         try:
@@ -67,7 +70,7 @@ def local_server(
 
 
 def _wait_for_address(process: subprocess.Popen[bytes], log: Path) -> str:
-    while not (found := re.search(r"listening on (\S+)\n", log.read_text(errors="replace"))):
+    while not (found := re.search(r"listening on (\S+:\d+)\D", log.read_text(errors="replace"))):
         if process.poll() is not None:
             raise Unavailable(f"the server did not start:\n{log.read_text(errors='replace')}")
         time.sleep(0.005)

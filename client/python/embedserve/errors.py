@@ -55,6 +55,12 @@ class Unauthenticated(Error):
     code = "UNAUTHENTICATED"
 
 
+class PermissionDenied(Error):
+    """The token's role is too low for the call."""
+
+    code = "PERMISSION_DENIED"
+
+
 class Unavailable(Error, ConnectionError):
     """The server cannot be reached. A write may have been applied."""
 

@@ -45,6 +45,8 @@ absl::Duration GetSeconds(const Arguments& in, const char* name) {
 Client MakeClient(const Arguments& in) {
   return Client(in.Get<string>("address"), {.token = in.Get<string>("token"),
                                             .tls_roots = in.Get<optional<string>>("tls_roots"),
+                                            .tls_certificate = in.Get<string>("tls_certificate"),
+                                            .tls_key = in.Get<string>("tls_key"),
                                             .timeout = GetSeconds(in, "timeout"),
                                             .retry_for = GetSeconds(in, "retry_for"),
                                             .shared_memory = in.Get<bool>("shared_memory")});

@@ -1,0 +1,2 @@
+# Access, settings, limits and monitoring, on real servers.
+embedserve_pytest(serving)
