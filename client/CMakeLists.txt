@@ -3,6 +3,7 @@ add_library(
   buffers.cc
   client.cc
   client_state.cc
+  cluster/courier.cc
   deadline.cc
   decoder.cc
   distinct.cc

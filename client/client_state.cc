@@ -49,9 +49,9 @@ void DimHints::Add(const v1::Table& table) {
   dims_[table.name()] = table.dim();
 }
 
-ClientState::ClientState(std::string address, ClientOptions settings)
+ClientState::ClientState(const std::string& address, ClientOptions settings)
     : options(std::move(settings)),
-      transport(std::move(address), options),
+      transport(address, options),
       shared(options.shared_memory ? LocalSocketOf(*this) : nullptr, options.token) {}
 
 absl::StatusOr<Deadline> ClientState::Begin(const ClientState* state, const CallOptions& options) {

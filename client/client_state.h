@@ -35,7 +35,7 @@ class DimHints {
 uint64_t RandomId();
 
 struct ClientState {
-  ClientState(std::string address, ClientOptions settings);
+  ClientState(const std::string& address, ClientOptions settings);
 
   // Every call starts with this.
   static absl::StatusOr<Deadline> Begin(const ClientState* state, const CallOptions& options);

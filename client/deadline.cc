@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 
 namespace embedserve {
 namespace {
@@ -42,6 +43,13 @@ absl::Status Deadline::Check() {
   }
   if (status_.ok() && now >= attempt_end_) return absl::UnavailableError("it did not answer");
   return status_;
+}
+
+absl::Status Deadline::Sleep(absl::Duration pause) {
+  for (const absl::Duration wake = SteadyNow() + pause; Check().ok() && SteadyNow() < wake;) {
+    absl::SleepFor(std::min(wake - SteadyNow(), Patience()));
+  }
+  return Check();
 }
 
 absl::Duration Deadline::Patience() const {

@@ -23,6 +23,9 @@ class Deadline {
   // DEADLINE_EXCEEDED or CANCELLED if the call must end, and ever after.
   absl::Status Check();
 
+  // Waits for `pause`, or until Check fails, and returns what that says.
+  absl::Status Sleep(absl::Duration pause);
+
   // How long to wait before the next Check.
   absl::Duration Patience() const;
 

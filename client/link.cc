@@ -21,6 +21,8 @@ std::shared_ptr<grpc::Channel> MakeChannel(const Endpoint& endpoint) {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_INITIAL_RECONNECT_BACKOFF_MS, 100);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  // A server may come back under its name with another IP address.
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 1000);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMillis);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMillis);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
@@ -122,9 +124,17 @@ Link::~Link() {
 absl::Status Link::Exchange(const std::string& method, const grpc::ByteBuffer& request,
                             Deadline& deadline, OnReply on_reply) {
   RETURN_IF_ERROR(deadline.Check());
+  Post(method, request);
+  return Collect(deadline, on_reply);
+}
+
+void Link::Post(const std::string& method, const grpc::ByteBuffer& request) {
   if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method);
-  grpc::ByteBuffer reply;
   exchange_->Write(request, {});
+}
+
+absl::Status Link::Collect(Deadline& deadline, OnReply on_reply) {
+  grpc::ByteBuffer reply;
   const bool answered = exchange_->Read(reply, deadline);
   if (answered) {
     if (exchange_->cancelled()) exchange_.reset();

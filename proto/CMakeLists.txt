@@ -1,9 +1,11 @@
-# The messages, and what both ends do with tensors. No gRPC.
-add_library(embedserve_proto STATIC numbering.cc placement.cc tensor.cc)
+# The messages, and what both ends do with them. No gRPC.
+add_library(embedserve_proto STATIC checks.cc jagged.cc numbering.cc placement.cc sampling.cc
+                                    tensor.cc values.cc)
 embedserve_schema(embedserve_proto embedserve/v1/cell.proto embedserve/v1/cluster.proto
                   embedserve/v1/service.proto embedserve/v1/table.proto embedserve/v1/tensor.proto)
 target_include_directories(embedserve_proto SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
-target_link_libraries(embedserve_proto PUBLIC protobuf::libprotobuf absl::hash absl::statusor absl::strings)
+target_link_libraries(embedserve_proto PUBLIC protobuf::libprotobuf absl::hash absl::statusor absl::strings
+                      PRIVATE absl::random_random)
 
 # Messages to and from gRPC's buffers, and the local socket.
 add_library(embedserve_wire STATIC local_socket.cc wire.cc)

@@ -4,7 +4,11 @@
 #include <grpcpp/support/proto_buffer_reader.h>
 
 #include <array>
+#include <functional>
+#include <numeric>
 #include <utility>
+
+#include "proto/tensor.h"
 
 namespace embedserve {
 namespace {
@@ -51,6 +55,33 @@ void WireMessage::AddTensor(int field, const v1::Tensor& header, const void* dat
   } else if (size > 0) {
     copied_.append(static_cast<const char*>(data), size);
   }
+}
+
+void WireMessage::AddArray(int field, v1::Dtype dtype, std::span<const int64_t> shape, Owner data,
+                           bool packed) {
+  if (data == nullptr) return;
+  const TensorView view = {
+      dtype, data.get(),
+      std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies())};
+  v1::Tensor tensor;
+  tensor.mutable_shape()->Add(shape.begin(), shape.end());
+  if (packed) {
+    tensor.set_dtype(dtype);
+    return AddTensor(field, tensor, view.data, view.size * ElementSize(dtype), std::move(data));
+  }
+  const auto add = [](auto* values, auto elements) {
+    values->Add(elements.begin(), elements.end());
+  };
+  if (dtype == v1::DTYPE_BOOL) {
+    add(tensor.mutable_ints(), view.As<uint8_t>());
+  } else if (dtype == v1::DTYPE_INT32) {
+    add(tensor.mutable_ints(), view.As<int32_t>());
+  } else if (dtype == v1::DTYPE_INT64) {
+    add(tensor.mutable_ints(), view.As<int64_t>());
+  } else {
+    add(tensor.mutable_floats(), view.As<float>());
+  }
+  AddMessage(field, tensor);
 }
 
 grpc::ByteBuffer WireMessage::Finish() && {

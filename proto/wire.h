@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -35,6 +36,9 @@ class WireMessage {
   // them, which can be after the call has ended.
   void AddTensor(int field, const v1::Tensor& header, const void* data, size_t size,
                  std::shared_ptr<const void> owner);
+  // Appends an array of a reply, unless `data` is null: lent if `packed`, and else readable.
+  void AddArray(int field, v1::Dtype dtype, std::span<const int64_t> shape,
+                std::shared_ptr<const void> data, bool packed);
 
   size_t size() const { return copied_.size() + lent_bytes_; }
   grpc::ByteBuffer Finish() &&;

@@ -4,27 +4,7 @@ namespace embedserve::server {
 namespace {
 
 void AddArray(WireMessage& message, int field, const Array& array, bool packed) {
-  if (array.data == nullptr) return;
-  v1::Tensor tensor;
-  tensor.mutable_shape()->Add(array.shape.begin(), array.shape.end());
-  if (packed) {
-    tensor.set_dtype(array.dtype);
-    message.AddTensor(field, tensor, array.data.get(), array.bytes(), array.data);
-    return;
-  }
-  const auto add = [](auto* values, auto elements) {
-    values->Add(elements.begin(), elements.end());
-  };
-  if (array.dtype == v1::DTYPE_BOOL) {
-    add(tensor.mutable_ints(), array.As<uint8_t>());
-  } else if (array.dtype == v1::DTYPE_INT32) {
-    add(tensor.mutable_ints(), array.As<int32_t>());
-  } else if (array.dtype == v1::DTYPE_INT64) {
-    add(tensor.mutable_ints(), array.As<int64_t>());
-  } else {
-    add(tensor.mutable_floats(), array.As<float>());
-  }
-  message.AddMessage(field, tensor);
+  message.AddArray(field, array.dtype, array.shape, array.data, packed);
 }
 
 }  // namespace

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/jobs.h"
-#include "server/tables/arena.h"
+#include "proto/arena.h"
 #include "server/tables/layout.h"
 
 namespace embedserve::server {

@@ -1,14 +1,12 @@
-// The checked form of the jagged batch that Lookup and Push share.
+// A jagged batch, with its ids turned into positions in the server's tables.
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "embedserve/v1/service.pb.h"
-#include "server/tables/arena.h"
+#include "proto/jagged.h"
 #include "server/tables/bags.h"
 #include "server/tables/catalog.h"
 
@@ -28,25 +26,11 @@ struct Feature {
   Bags ByRow() const { return pooled() ? bags : Bags{bags.slots}; }
 };
 
-struct Selection {
-  uint32_t feature;
-  uint32_t bag;  // Within the feature.
-};
-
 // Points into the message and the arena.
-struct Batch {
+struct Batch : Jagged {
   static absl::StatusOr<Batch> Parse(const v1::Batch& batch, const Catalog& catalog, Arena& arena);
 
-  // `status`, saying which table it is about if there is only one.
-  absl::Status About(const absl::Status& status) const {
-    return features.size() == 1 ? features[0].table->About(status) : status;
-  }
-
-  std::vector<Feature> features;
-  std::optional<std::span<const Selection>> select;
-  bool hashed = false;  // Whether any table is.
-  int64_t values = 0;   // In the reply, or in the gradients.
-  int dim = 0;          // That of every table, or 0 if they differ.
+  std::vector<Feature> features;  // For each section.
 };
 
 }  // namespace embedserve::server

@@ -10,7 +10,7 @@ namespace embedserve::server {
 absl::StatusOr<TableHandle> TableNames::Find(absl::string_view name) const {
   if (const auto found = tables.find(name); found != tables.end()) return found->second;
   RETURN_IF_ERROR(available);
-  return absl::NotFoundError(absl::StrCat("table ", Quoted(name), " does not exist"));
+  return NoSuchTable(name);
 }
 
 std::shared_ptr<const TableNames> Catalog::Names() const {

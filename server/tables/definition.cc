@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "kernels/jobs.h"
+#include "proto/placement.h"
 #include "proto/status.h"
 #include "server/tables/limits.h"
 #include "server/tables/optimizer.h"
@@ -120,6 +121,11 @@ absl::Status Complete(v1::Table& table) {
   if (table.partitions() < 1 || table.partitions() > kMaxPartitions) {
     return Invalid("partitions is ", table.partitions(), ", but must be 1 to ", kMaxPartitions);
   }
+  if (const v1::Share& share = table.share();
+      table.has_share() &&
+      (share.index() < 0 || share.index() >= share.count() || share.count() > kMaxPartitions)) {
+    return Invalid("there is no share ", share.index(), " of ", share.count());
+  }
   if (!table.has_seed()) table.set_seed(XXH64(table.name().data(), table.name().size(), 0));
   RETURN_IF_ERROR(
       Prefixed(CompleteInitializer(*table.mutable_initializer(), dtype), "initializer: "));
@@ -149,8 +155,14 @@ absl::Status CheckName(absl::string_view what, absl::string_view name) {
                  " letters, digits, '_', '-' and '.', not starting with '-' or '.'");
 }
 
+absl::Status CheckTableName(absl::string_view name, bool of_share) {
+  if (!of_share) return CheckName("table", name);
+  if (GenerationOfShare(name) > 0) return CheckName("table", TableOfShare(name));
+  return Invalid("table ", Quoted(name), ": share is not for callers");
+}
+
 absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table) {
-  RETURN_IF_ERROR(CheckName("table", table.name()));
+  RETURN_IF_ERROR(CheckTableName(table.name(), table.has_share()));
   const absl::Status status = Complete(table);
   RETURN_IF_ERROR(Prefixed(status, "table ", Quoted(table.name()), ": "));
   return table;

@@ -9,6 +9,8 @@ namespace embedserve::server {
 
 // Checks a name that will appear in paths and logs.
 absl::Status CheckName(absl::string_view what, absl::string_view name);
+// A share's name has a generation, and no other table's has.
+absl::Status CheckTableName(absl::string_view name, bool of_share);
 
 // `table` with every default filled in, so that equal meanings give equal messages.
 absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proto/status.h"
+#include "proto/sampling.h"
 
 namespace embedserve::server {
 namespace {
@@ -22,6 +22,22 @@ uint32_t Unmasked(uint32_t rank, std::span<const uint32_t> mask) {
 Draws::Draws(const kernels::DrawJob& source, bool distinct, std::span<const uint32_t> excluded)
     : source_(source), distinct_(distinct), barred_(excluded.begin(), excluded.end()) {
   if (distinct) barred_.reserve(barred_.size() + source.positions.size());
+}
+
+Draws Draws::From(const Table& table, uint64_t seed, bool distinct, const Ids& excluded,
+                  std::span<uint32_t> out) {
+  table.Resolve(excluded);
+  std::vector<uint32_t> barred(excluded.positions.begin(), excluded.positions.end());
+  const std::optional<SamplingWeights>& weights = table.progress.weights;
+  if (!weights) barred.push_back(table.padding());
+  std::erase(barred, kernels::kNone);
+  kernels::DrawJob job{{.part_size = static_cast<uint32_t>(table.size())}, seed, 0, 0, out};
+  if (weights) {
+    job.tree = weights->tree;
+  } else {
+    for (uint32_t& position : barred) position = table.RankAt(position);
+  }
+  return {job, distinct, barred};
 }
 
 void Draws::Ask(std::vector<kernels::DrawJob>& plain, Jobs::Masked& masked) {
@@ -55,7 +71,9 @@ void Draws::Ask(std::vector<kernels::DrawJob>& plain, Jobs::Masked& masked) {
 }
 
 absl::Status Draws::Collect() {
-  if ((filtered() ? candidates_[0] : source_.positions[0]) == kernels::kNone) return NothingLeft();
+  if ((filtered() ? candidates_[0] : source_.positions[0]) == kernels::kNone) {
+    return NothingLeft(std::ssize(source_.positions), static_cast<int64_t>(found_));
+  }
   if (!filtered()) {
     found_ = source_.positions.size();
     return absl::OkStatus();
@@ -70,12 +88,6 @@ absl::Status Draws::Collect() {
   }
   yield_ = static_cast<double>(found_ - before) / static_cast<double>(candidates_.size());
   return absl::OkStatus();
-}
-
-absl::Status Draws::NothingLeft() const {
-  if (found_ == 0) return Invalid("nothing can be drawn: every id is excluded or has weight zero");
-  return Invalid("count is ", source_.positions.size(), ", but only ", found_,
-                 " distinct ids have a positive weight and are not excluded");
 }
 
 }  // namespace embedserve::server

@@ -21,8 +21,14 @@ class Draws {
  public:
   // Fills `source.positions`, whose tree may be uniform.
   Draws(const kernels::DrawJob& source, bool distinct, std::span<const uint32_t> excluded);
+  // Without weights `out` gets ranks, not positions, since some positions hold no row.
+  static Draws From(const Table& table, uint64_t seed, bool distinct, const Ids& excluded,
+                    std::span<uint32_t> out);
 
   bool done() const { return found_ == source_.positions.size(); }
+  size_t found() const { return found_; }
+  // What can no longer be drawn.
+  const absl::flat_hash_set<uint32_t>& barred() const { return barred_; }
   const kernels::DrawJob& source() const { return source_; }
 
   // Adds the next draws to one of the two lists.
@@ -32,7 +38,6 @@ class Draws {
 
  private:
   bool filtered() const { return distinct_ || !barred_.empty(); }
-  absl::Status NothingLeft() const;
 
   kernels::DrawJob source_;  // Its first_draw moves on.
   bool distinct_;

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "absl/status/status.h"
-#include "server/tables/arena.h"
+#include "proto/arena.h"
 #include "server/tables/bags.h"
 #include "server/tables/hashed/stand_ins.h"
 #include "server/tables/read.h"

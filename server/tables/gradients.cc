@@ -4,23 +4,9 @@
 #include <utility>
 
 #include "proto/status.h"
-#include "server/tables/limits.h"
 
 namespace embedserve::server {
 namespace {
-
-absl::Status CheckTrainable(const Feature& feature) {
-  if (kernels::IsQuantized(feature.table->shape().dtype)) {
-    return absl::FailedPreconditionError("it is quantised, and so cannot be trained");
-  }
-  if (!feature.table->definition().has_optimizer()) {
-    return absl::FailedPreconditionError("it is frozen, as it has no optimizer");
-  }
-  if (feature.pooling != kernels::Pooling::kMax) return absl::OkStatus();
-  return Invalid(
-      "POOLING_MAX cannot be pushed, as the server does not know which rows won; "
-      "push a gradient for each id");
-}
 
 // Each id of a mean gets an equal share of its bag's gradient.
 const float* MeanWeights(const Bags& bags, Arena& arena) {
@@ -40,21 +26,18 @@ absl::StatusOr<std::shared_ptr<const Gradients>> Gradients::Parse(
   Batch& batch = parsed->batch_;
   ASSIGN_OR_RETURN(batch, Batch::Parse(request->batch(), catalog, parsed->arena_));
   for (const Feature& feature : batch.features) {
-    RETURN_IF_ERROR(feature.table->About(CheckTrainable(feature)));
     const auto [places, keys] = feature.ids;
     for (uint32_t i = 0; i < keys.size(); ++i) {
       places[i] = feature.table->IsPadding(keys[i]) ? kernels::kNone : i;
     }
   }
-  const auto values =
-      ParseFloats(request->gradients(), "gradients", parsed->arena_, catalog.shards());
-  RETURN_IF_ERROR(batch.About(values.status()));
-  RETURN_IF_ERROR(batch.About(
-      CheckRows(request->gradients(), "gradients", std::ssize(*values), batch.values, batch.dim)));
+  ASSIGN_OR_RETURN(
+      const std::span<const float> values,
+      ParseGradients(request->gradients(), batch, parsed->arena_, ThreadsOf(catalog.shards())));
 
-  const float* gradients = values->data();
+  const float* gradients = values.data();
   if (batch.select) {
-    RETURN_IF_ERROR(parsed->AddSelected(*batch.select, gradients));
+    parsed->AddSelected(*batch.select, gradients);
   } else {
     for (const Feature& feature : batch.features) gradients = parsed->Add(feature, gradients);
   }
@@ -62,13 +45,7 @@ absl::StatusOr<std::shared_ptr<const Gradients>> Gradients::Parse(
   return parsed;
 }
 
-absl::Status Gradients::AddSelected(std::span<const Selection> select, const float* gradients) {
-  int64_t ids = 0;
-  for (const auto [index, bag] : select) {
-    const Bags& bags = batch_.features[index].bags;
-    ids += bags.Begin(bag + 1) - bags.Begin(bag);
-  }
-  RETURN_IF_ERROR(CheckLimit("selected ids", ids, kMaxIds));
+void Gradients::AddSelected(std::span<const Selection> select, const float* gradients) {
   std::vector<uint32_t> run;  // Neighbouring selections from one feature.
   for (size_t i = 0; i < select.size(); ++i) {
     run.push_back(select[i].bag);
@@ -78,7 +55,6 @@ absl::Status Gradients::AddSelected(std::span<const Selection> select, const flo
                     gradients);
     run.clear();
   }
-  return absl::OkStatus();
 }
 
 const float* Gradients::Add(const Feature& feature, const float* gradients) {

@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "embedserve/v1/service.pb.h"
-#include "server/tables/arena.h"
+#include "proto/arena.h"
 #include "server/tables/batch.h"
 
 namespace embedserve::server {
@@ -34,7 +34,7 @@ class Gradients {
   int64_t bytes() const { return static_cast<int64_t>(arena_.bytes()) + batch_.values * 4; }
 
  private:
-  absl::Status AddSelected(std::span<const Selection> select, const float* gradients);
+  void AddSelected(std::span<const Selection> select, const float* gradients);
   // Returns the gradients that follow the feature's.
   const float* Add(const Feature& feature, const float* gradients);
 

@@ -73,8 +73,9 @@ class Layout {
     return place.slot + (turn * slices() + place.slice - turn) * partition_rows();
   }
 
-  kernels::KeyMap Keys(uint32_t slice) const {
-    return {partition_rows(), partitions(), slice, slices()};
+  // The keys are those of a table that has this one as share `index` of `count`.
+  kernels::KeyMap Keys(uint32_t slice, uint32_t index = 0, uint32_t count = 1) const {
+    return {partition_rows(), partitions() * count, slice * count + index, slices() * count};
   }
 
   // Up to one slot in each partition has no id.

@@ -1,27 +1,14 @@
-// Limits on one request or table. Passing one is RESOURCE_EXHAUSTED, before any allocation of that
-// size.
+// Limits on one table, beside those on one request.
 #pragma once
 
 #include <cstdint>
 
-#include "absl/status/status.h"
-#include "proto/status.h"
+#include "proto/limits.h"
 
 namespace embedserve::server {
-
-inline constexpr int64_t kMaxIds = int64_t{1} << 26;  // Also of bags, selections and draws.
-inline constexpr int64_t kMaxFeatures = int64_t{1} << 16;
-inline constexpr int64_t kMaxWeightRows = int64_t{1} << 20;
-inline constexpr int64_t kMaxReplyBytes = int64_t{1} << 30;
 
 inline constexpr int kMaxPartitions = 4096;
 // Rounded up to whole partitions, the rows still have 32-bit positions.
 inline constexpr int64_t kMaxRows = int64_t{UINT32_MAX} - kMaxPartitions;
-
-inline absl::Status CheckLimit(absl::string_view what, int64_t amount, int64_t limit) {
-  if (amount <= limit) return absl::OkStatus();
-  return Exhausted(what, ": ", amount, " is over the limit of ", limit,
-                   " for one request; send it in parts");
-}
 
 }  // namespace embedserve::server

@@ -5,28 +5,17 @@
 #include <cstring>
 
 #include "proto/status.h"
-#include "server/tables/limits.h"
 
 namespace embedserve::server {
 
 absl::StatusOr<std::unique_ptr<Lookup>> Lookup::Prepare(const v1::LookupRequest& request,
                                                         const Catalog& catalog) {
   auto lookup = std::make_unique<Lookup>();
-  const v1::Batch& given = request.batch();
   Batch& batch = lookup->batch_;
+  ASSIGN_OR_RETURN(batch, Batch::Parse(request.batch(), catalog, lookup->arena_));
+  ASSIGN_OR_RETURN(lookup->form_, LookupForm::Of(request, batch));
   ASSIGN_OR_RETURN(lookup->dtype_, ParseRowDtype(request.dtype()));
-  ASSIGN_OR_RETURN(batch, Batch::Parse(given, catalog, lookup->arena_));
-  lookup->result_.packed = request.packed() || lookup->dtype_ != kernels::Dtype::kFloat32 ||
-                           IsPacked(given.ids()) || IsPacked(given.lengths()) ||
-                           IsPacked(given.weights()) || IsPacked(given.select());
-  lookup->wants_lengths_ = (given.has_lengths() || given.has_select()) &&
-                           !std::ranges::all_of(batch.features, &Feature::pooled);
-  const int64_t bytes = batch.values * kernels::SizeOf(lookup->dtype_) + lookup->LengthCount() * 4;
-  RETURN_IF_ERROR(CheckLimit("reply bytes", bytes, kMaxReplyBytes));
-
-  if (!v1::Miss_IsValid(request.miss())) {
-    return Invalid("miss is ", int{request.miss()}, ", which is unknown");
-  }
+  lookup->result_.packed = lookup->form_.packed;
   lookup->miss_ = request.miss();
   for (const Feature& feature : batch.features) RETURN_IF_ERROR(feature.table->CheckDevices());
   if (!batch.hashed) lookup->Plan();  // Where keys are is known only when the lookup runs.
@@ -65,14 +54,6 @@ void Lookup::PlanSelected(std::span<const Selection> select) {
   }
 }
 
-int64_t Lookup::LengthCount() const {
-  if (!wants_lengths_) return 0;
-  if (batch_.select) return std::ssize(*batch_.select);
-  size_t bags = 0;
-  for (const Feature& feature : batch_.features) bags += feature.bags.size();
-  return static_cast<int64_t>(bags);
-}
-
 int64_t Lookup::bytes() const {
   auto bytes = static_cast<int64_t>(arena_.bytes()) + batch_.values * kernels::SizeOf(dtype_);
   for (const Fetch& fetch : fetches_) bytes += fetch.scratch_bytes();
@@ -105,7 +86,11 @@ absl::StatusOr<Read::State> Lookup::Advance(const Round& round) {
   }
   for (const Fetch& fetch : fetches_) fetch.Finish();
   if (batch_.select) CopySelected(*batch_.select);
-  if (wants_lengths_) RETURN_IF_ERROR(WriteLengths(round));
+  if (form_.lengths) {
+    ASSIGN_OR_RETURN(result_.lengths,
+                     Array::Allocate(round.shards.host(), v1::DTYPE_INT32, {*form_.lengths}));
+    WriteLengths(batch_, result_.lengths.As<int32_t>().data());
+  }
   return State::kDone;
 }
 
@@ -164,14 +149,10 @@ absl::Status Lookup::StandIn(const Round& round) {
 
 absl::Status Lookup::Start(const Round& round) {
   kernels::Device& host = round.shards.host();
-  const int64_t values = batch_.values;
   if (into_ == nullptr) {
     ASSIGN_OR_RETURN(into_, host.AllocateHost(value_bytes()));
   }
-  result_.values = {
-      ToProto(dtype_),
-      batch_.dim == 0 ? std::vector{values} : std::vector<int64_t>{values / batch_.dim, batch_.dim},
-      into_};
+  result_.values = {form_.dtype, std::move(form_.shape), into_};
   fetched_ = result_.values.data;
   if (batch_.select) {
     int64_t fetched = 0;
@@ -196,23 +177,6 @@ void Lookup::CopySelected(std::span<const Selection> select) const {
     std::memcpy(out, fetched_.get() + fetched_at_[index][bag] * size, bytes);
     out += bytes;
   }
-}
-
-absl::Status Lookup::WriteLengths(const Round& round) {
-  ASSIGN_OR_RETURN(result_.lengths,
-                   Array::Allocate(round.shards.host(), v1::DTYPE_INT32, {LengthCount()}));
-  int32_t* out = result_.lengths.As<int32_t>().data();
-  const auto write = [&](const Feature& feature, size_t bag) {
-    *out++ = static_cast<int32_t>(feature.RowsOf(bag));
-  };
-  if (batch_.select) {
-    for (const auto [index, bag] : *batch_.select) write(batch_.features[index], bag);
-    return absl::OkStatus();
-  }
-  for (const Feature& feature : batch_.features) {
-    for (size_t bag = 0; bag < feature.bags.size(); ++bag) write(feature, bag);
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace embedserve::server

@@ -44,13 +44,11 @@ class Lookup final : public Read {
   absl::Status StandIn(const Round& round);
   absl::Status Start(const Round& round);
   void CopySelected(std::span<const Selection> select) const;
-  int64_t LengthCount() const;
-  absl::Status WriteLengths(const Round& round);
 
   Arena arena_;
   Batch batch_;
+  LookupForm form_;
   kernels::Dtype dtype_ = kernels::Dtype::kFloat32;
-  bool wants_lengths_ = false;
   v1::Miss miss_ = v1::MISS_UNSPECIFIED;
   std::vector<Fetch> fetches_;  // For each feature, like the next if a key is missing.
   std::vector<StandIns> stand_ins_;

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "proto/placement.h"
 #include "proto/status.h"
 #include "server/tables/definition.h"
 
@@ -36,7 +37,8 @@ absl::StatusOr<std::unique_ptr<QuantizeTable>> QuantizeTable::Prepare(
   if (dtype != v1::DTYPE_UNSPECIFIED && dtype != v1::DTYPE_INT8 && dtype != v1::DTYPE_INT4) {
     return Invalid("dtype is ", DtypeName(dtype), ", but must be int8 or int4");
   }
-  RETURN_IF_ERROR(Prefixed(CheckName("table", request.into()), "into: "));
+  const bool of_share = GenerationOfShare(request.table()) > 0;
+  RETURN_IF_ERROR(Prefixed(CheckTableName(request.into(), of_share), "into: "));
   auto quantize = std::make_unique<QuantizeTable>();
   quantize->request_ = &request;
   quantize->ComesFrom(request);

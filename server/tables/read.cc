@@ -51,8 +51,9 @@ void Reader::Run(std::span<Read* const> reads, std::span<absl::Status> statuses,
 absl::Status Reader::RunRound() {
   {
     std::optional<absl::ReaderMutexLock> unmasked;
-    if (std::ranges::any_of(jobs_,
-                            [](const Jobs& j) { return j.draws.size() + j.scores.size(); })) {
+    if (std::ranges::any_of(jobs_, [](const Jobs& j) {
+          return j.draws.size() + j.scores.size() + j.copies.size();
+        })) {
       unmasked.emplace(&catalog_.masks());
       RETURN_IF_ERROR(catalog_.failure());
     }
@@ -63,6 +64,7 @@ absl::Status Reader::RunRound() {
       if (!jobs.builds.empty()) lanes_[device].Build(jobs.builds);
       if (!jobs.draws.empty()) lanes_[device].Draw(jobs.draws);
       if (!jobs.scores.empty()) lanes_[device].Score(jobs.scores);
+      for (const kernels::CopyJob& copy : jobs.copies) lanes_[device].CopyOut(copy);
     }
     RETURN_IF_ERROR(lanes_.Wait());
   }
@@ -82,7 +84,8 @@ absl::Status Reader::DrawMasked(kernels::Lane& lane, const Jobs::Masked& masked)
   const absl::MutexLock lock(&catalog_.masks());
   lane.Reweigh(masked.masks);
   RETURN_IF_ERROR(lane.Wait());
-  lane.Draw(masked.draws);
+  if (!masked.draws.empty()) lane.Draw(masked.draws);
+  for (const kernels::CopyJob& copy : masked.copies) lane.CopyOut(copy);
   absl::Status drawn = lane.Wait();
   lane.Reweigh(restores);
   if (const absl::Status restored = lane.Wait(); !restored.ok()) catalog_.Fail(restored);

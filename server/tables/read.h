@@ -19,6 +19,7 @@ struct Jobs {
   struct Masked {
     std::vector<kernels::ReweighJob> masks;  // With room for the previous weights.
     std::vector<kernels::DrawJob> draws;
+    std::vector<kernels::CopyJob> copies;  // Of the trees' sums.
   };
 
   std::vector<kernels::FillJob> fills;
@@ -26,6 +27,7 @@ struct Jobs {
   std::vector<kernels::BuildJob> builds;
   std::vector<kernels::DrawJob> draws;
   std::vector<kernels::ScoreJob> scores;
+  std::vector<kernels::CopyJob> copies;  // Of sampling weights and their sums.
   std::vector<Masked> masked;
 };
 

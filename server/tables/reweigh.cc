@@ -14,14 +14,10 @@ absl::StatusOr<std::unique_ptr<Reweigh>> Reweigh::Prepare(
   ASSIGN_OR_RETURN(reweigh->table_, catalog.Find(request.table()));
   const Table& table = *reweigh->table_;
   ASSIGN_OR_RETURN(reweigh->ids_, table.ParseIds(request.ids(), "ids", reweigh->arena_));
-  const size_t count = reweigh->ids_.positions.size();
-  const auto weights = ParseFloats(request.weights(), "weights", reweigh->arena_, catalog.shards(),
-                                   Sign::kNotNegative);
-  RETURN_IF_ERROR(table.About(weights.status()));
-  if (weights->size() != count) {
-    return table.About(Invalid("there are ", weights->size(), " weights for ", count, " ids"));
-  }
-  reweigh->given_ = *weights;
+  ASSIGN_OR_RETURN(reweigh->given_,
+                   ParseSamplingWeights(table.definition(), request.weights(),
+                                        std::ssize(reweigh->ids_.positions), reweigh->arena_,
+                                        ThreadsOf(catalog.shards())));
   reweigh->skip_missing_ = request.skip_missing();
   reweigh->ComesFrom(request);
   if (!table.hashed()) RETURN_IF_ERROR(reweigh->Locate());

@@ -3,108 +3,40 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "proto/status.h"
 #include "server/tables/limits.h"
 
 namespace embedserve::server {
-namespace {
-
-uint64_t FreshSeed() {
-  thread_local absl::BitGen generator;
-  return absl::Uniform<uint64_t>(generator);
-}
-
-// Where each row of weights starts, and then their end.
-absl::StatusOr<std::span<const uint32_t>> CutRows(const v1::SampleRequest& request, int64_t total,
-                                                  Arena& arena) {
-  if (request.has_lengths()) return ParseLengths(request.lengths(), total, "weights", arena);
-  const auto& shape = request.weights().shape();
-  if (shape.size() > 2) return Invalid("weights has ", shape.size(), " dimensions, not 1 or 2");
-  const int64_t rows = shape.size() == 2 ? shape[0] : 1;
-  RETURN_IF_ERROR(CheckLimit("rows of weights", rows, kMaxWeightRows));
-  const std::span<uint32_t> offsets = arena.New<uint32_t>(rows + 1);
-  for (int64_t row = 0; row <= rows; ++row) offsets[row] = row * total / std::max<int64_t>(rows, 1);
-  return offsets;
-}
-
-// How many weights are positive, counting no further than `enough`.
-int64_t CountPositive(std::span<const float> weights, int64_t enough) {
-  int64_t positive = 0;
-  for (size_t i = 0; i < weights.size() && positive < enough; ++i) {
-    positive += static_cast<int64_t>(weights[i] > 0);
-  }
-  return positive;
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<Sample>> Sample::Prepare(const v1::SampleRequest& request,
                                                         const TableNames& names,
                                                         const Shards& shards) {
-  if (request.table().empty() != request.has_weights()) {
-    return Invalid("give either table or weights, and not both");
-  }
-  if (request.count() < 0) return Invalid("count is ", request.count(), ", which is negative");
-  RETURN_IF_ERROR(CheckLimit("count", request.count(), kMaxIds));
   auto sample = std::make_unique<Sample>();
-  sample->count_ = request.count();
-  sample->seed_ = request.has_seed() ? request.seed() : FreshSeed();
-  sample->distinct_ = request.distinct();
-  RETURN_IF_ERROR(request.has_weights() ? sample->ParseWeights(request, shards)
-                                        : sample->ParseTable(request, names));
-  RETURN_IF_ERROR(CheckLimit("reply bytes", sample->reply_bytes(), kMaxReplyBytes));
-  sample->result_.packed |= request.packed() || IsPacked(request.weights()) ||
-                            IsPacked(request.lengths()) || IsPacked(request.exclude()) ||
-                            IsPacked(request.given_ids());
+  const auto find = [&](absl::string_view name) -> absl::StatusOr<const v1::Table*> {
+    ASSIGN_OR_RETURN(sample->table_, names.Find(name));
+    return &sample->table_->definition();
+  };
+  ASSIGN_OR_RETURN(sample->form_, SampleForm::Of(request, find, sample->arena_, ThreadsOf(shards)));
+  sample->result_.packed = sample->form_.packed;
+  if (sample->table_ != nullptr) RETURN_IF_ERROR(sample->ParseTable(request));
   return sample;
 }
 
-absl::Status Sample::ParseTable(const v1::SampleRequest& request, const TableNames& names) {
-  if (request.has_lengths()) return Invalid("lengths goes with weights, not with table");
-  ASSIGN_OR_RETURN(table_, names.Find(request.table()));
+absl::Status Sample::ParseTable(const v1::SampleRequest& request) {
   RETURN_IF_ERROR(table_->CheckDevices());
   ASSIGN_OR_RETURN(excluded_, table_->ParseIds(request.exclude(), "exclude", arena_));
   if (request.has_given_ids()) {
     ASSIGN_OR_RETURN(given_, table_->ParseIds(request.given_ids(), "given_ids", arena_));
   }
-  ASSIGN_OR_RETURN(const kernels::Dtype dtype, ParseRowDtype(request.dtype()));
-  if (request.include_rows()) rows_dtype_ = dtype;
-  result_.packed = dtype != kernels::Dtype::kFloat32;
-  return absl::OkStatus();
-}
-
-absl::Status Sample::ParseWeights(const v1::SampleRequest& request, const Shards& shards) {
-  if (request.has_exclude() || request.has_given_ids() || request.include_rows()) {
-    return Invalid("exclude, given_ids and include_rows go with table, not with weights");
-  }
-  ASSIGN_OR_RETURN(weights_,
-                   ParseFloats(request.weights(), "weights", arena_, shards, Sign::kNotNegative));
-  ASSIGN_OR_RETURN(offsets_, CutRows(request, std::ssize(weights_), arena_));
-  one_row_ = !request.has_lengths() && request.weights().shape_size() < 2;
-  RETURN_IF_ERROR(CheckLimit("rows of weights", RowCount(), kMaxWeightRows));
-  RETURN_IF_ERROR(CheckLimit("draws", RowCount() * count_, kMaxIds));
-  const int64_t needed = distinct_ ? std::max<int64_t>(count_, 1) : 1;
-  for (int64_t row = 0; row < RowCount(); ++row) {
-    const int64_t positive =
-        CountPositive(weights_.subspan(offsets_[row], offsets_[row + 1] - offsets_[row]), needed);
-    if (positive == 0) return Invalid("row ", row, " of weights has no positive weight");
-    if (positive < needed) {
-      return Invalid("count is ", count_, ", but row ", row, " of weights has only ", positive,
-                     " positive weights to draw distinct positions from");
-    }
+  if (request.include_rows()) {
+    ASSIGN_OR_RETURN(rows_dtype_, ParseRowDtype(form_.dtype));
   }
   return absl::OkStatus();
-}
-
-int64_t Sample::reply_bytes() const {
-  const int64_t row_bytes = rows_dtype_ ? table_->dim() * kernels::SizeOf(*rows_dtype_) : 0;
-  return RowCount() * count_ * (12 + row_bytes) + (given_ ? std::ssize(given_->positions) * 4 : 0);
 }
 
 int64_t Sample::bytes() const {
-  return reply_bytes() + static_cast<int64_t>(arena_.bytes() + 2 * weights_.size_bytes() +
-                                              RowCount() * sizeof(Draws));
+  return reply_bytes() + static_cast<int64_t>(arena_.bytes() + 2 * form_.weights.size_bytes() +
+                                              form_.rows() * sizeof(Draws));
 }
 
 absl::StatusOr<Read::State> Sample::Advance(const Round& round) {
@@ -113,8 +45,8 @@ absl::StatusOr<Read::State> Sample::Advance(const Round& round) {
     return State::kDone;
   }
   if (stage_ == Stage::kNew) {
-    drawn_ = arena_.New<uint32_t>(RowCount() * count_);
-    RETURN_IF_ERROR(table_ != nullptr ? table_->About(StartTable()) : StartWeights(round));
+    drawn_ = arena_.New<uint32_t>(form_.rows() * form_.count);
+    RETURN_IF_ERROR(table_ != nullptr ? StartTable() : StartWeights(round));
   }
   ASSIGN_OR_RETURN(const bool drawing, Draw(round.jobs[device_]));
   stage_ = drawing ? Stage::kDrawing : Stage::kScoring;
@@ -122,45 +54,30 @@ absl::StatusOr<Read::State> Sample::Advance(const Round& round) {
   return State::kWaiting;
 }
 
-// Without weights the draws are over ranks, not positions, since some positions hold no row.
 absl::Status Sample::StartTable() {
-  const int64_t size = table_->size();
-  if (count_ > 0 && size == 0) return Invalid("nothing can be drawn: it has no keys");
-  if (count_ > size && distinct_) {
-    return Invalid("count is ", count_, ", but there are only ", size, " distinct ids");
-  }
+  RETURN_IF_ERROR(form_.CheckSize(table_->size()));
   device_ = table_->home_device();
-  table_->Resolve(excluded_);
-  std::vector<uint32_t> excluded(excluded_.positions.begin(), excluded_.positions.end());
-  const std::optional<SamplingWeights>& weights = table_->progress.weights;
-  if (!weights) excluded.push_back(table_->padding());
-  std::erase(excluded, kernels::kNone);
-  kernels::DrawJob job{{.part_size = static_cast<uint32_t>(size)}, seed_, 0, 0, drawn_};
-  if (weights) {
-    job.tree = weights->tree;
-  } else {
-    for (uint32_t& position : excluded) position = table_->RankAt(position);
-  }
-  draws_.emplace_back(job, distinct_, excluded);
+  draws_.push_back(Draws::From(*table_, form_.seed, form_.distinct, excluded_, drawn_));
   return absl::OkStatus();
 }
 
 absl::Status Sample::StartWeights(const Round& round) {
   const auto tree_of = [&](int64_t row) {
-    return kernels::WeightTree{.part_size = offsets_[row + 1] - offsets_[row]};
+    return kernels::WeightTree{.part_size = form_.offsets[row + 1] - form_.offsets[row]};
   };
   size_t bytes = 0;
-  for (int64_t row = 0; row < RowCount(); ++row) bytes += TreeBytes(tree_of(row));
+  for (int64_t row = 0; row < form_.rows(); ++row) bytes += TreeBytes(tree_of(row));
   ASSIGN_OR_RETURN(trees_, round.shards.device(device_).AllocateScratch(bytes));
   std::byte* memory = trees_.get();
-  draws_.reserve(RowCount());
-  for (uint32_t row = 0; row < RowCount(); ++row) {
+  draws_.reserve(form_.rows());
+  for (uint32_t row = 0; row < form_.rows(); ++row) {
     kernels::WeightTree tree = tree_of(row);
     PlaceTree(tree, memory);
     memory += TreeBytes(tree);
-    round.jobs[device_].builds.push_back({tree, weights_.data() + offsets_[row]});
-    const kernels::DrawJob job{tree, seed_, row, 0, drawn_.subspan(row * count_, count_)};
-    draws_.emplace_back(job, distinct_, std::span<const uint32_t>());
+    round.jobs[device_].builds.push_back({tree, form_.weights.data() + form_.offsets[row]});
+    const kernels::DrawJob job{tree, form_.seed, row, 0,
+                               drawn_.subspan(row * form_.count, form_.count)};
+    draws_.emplace_back(job, form_.distinct, std::span<const uint32_t>());
   }
   return absl::OkStatus();
 }
@@ -185,7 +102,7 @@ absl::StatusOr<bool> Sample::Draw(Jobs& jobs) {
 absl::Status Sample::Score(const Round& round) {
   kernels::Device& host = round.shards.host();
   const std::vector<int64_t> shape =
-      one_row_ ? std::vector{count_} : std::vector{RowCount(), count_};
+      form_.one_row ? std::vector{form_.count} : std::vector{form_.rows(), form_.count};
   ASSIGN_OR_RETURN(result_.ids, Array::Allocate(host, v1::DTYPE_INT64, shape));
   const std::span<int64_t> ids = result_.ids.As<int64_t>();
   if (table_ == nullptr) {
@@ -194,7 +111,8 @@ absl::Status Sample::Score(const Round& round) {
     float* log_probs = result_.log_probs.As<float>().data();
     for (const Draws& draws : draws_) {
       const kernels::DrawJob& job = draws.source();
-      round.jobs[device_].scores.push_back({job.tree, job.positions, log_probs + job.row * count_});
+      round.jobs[device_].scores.push_back(
+          {job.tree, job.positions, log_probs + job.row * form_.count});
     }
     return absl::OkStatus();
   }
@@ -254,7 +172,7 @@ absl::StatusOr<std::unique_ptr<BatchSample>> BatchSample::Prepare(
   int64_t reply_bytes = 0;
   for (const v1::SampleRequest& each : request.requests()) {
     auto sample = Sample::Prepare(each, *names, catalog.shards());
-    RETURN_IF_ERROR(Prefixed(sample.status(), "requests[", batch->samples_.size(), "]: "));
+    RETURN_IF_ERROR(AboutRequest(batch->samples_.size(), sample.status()));
     reply_bytes += (*sample)->reply_bytes();
     batch->waiting_.push_back(batch->samples_.size());
     batch->samples_.push_back(*std::move(sample));
@@ -272,7 +190,7 @@ int64_t BatchSample::bytes() const {
 absl::StatusOr<Read::State> BatchSample::Advance(const Round& round) {
   for (const size_t i : std::exchange(waiting_, {})) {
     const absl::StatusOr<State> state = samples_[i]->Advance(round);
-    RETURN_IF_ERROR(Prefixed(state.status(), "requests[", i, "]: "));
+    RETURN_IF_ERROR(AboutRequest(i, state.status()));
     if (*state == State::kWaiting) waiting_.push_back(i);
   }
   return waiting_.empty() ? State::kDone : State::kWaiting;

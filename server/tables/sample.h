@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "embedserve/v1/service.pb.h"
+#include "proto/sampling.h"
 #include "server/tables/draws.h"
 #include "server/tables/fetch.h"
 #include "server/tables/read.h"
@@ -35,17 +36,14 @@ class Sample final : public Read {
                                                          const Shards& shards);
 
   int64_t bytes() const override;
-  int64_t reply_bytes() const;
+  int64_t reply_bytes() const { return form_.reply_bytes; }
   absl::StatusOr<State> Advance(const Round& round) override;
   const Result& result() const { return result_; }
 
  private:
   enum class Stage : uint8_t { kNew, kDrawing, kScoring };
 
-  absl::Status ParseTable(const v1::SampleRequest& request, const TableNames& names);
-  absl::Status ParseWeights(const v1::SampleRequest& request, const Shards& shards);
-  int64_t RowCount() const { return table_ != nullptr ? 1 : std::ssize(offsets_) - 1; }
-
+  absl::Status ParseTable(const v1::SampleRequest& request);
   absl::Status StartTable();
   absl::Status StartWeights(const Round& round);
   absl::StatusOr<bool> Draw(Jobs& jobs);
@@ -55,9 +53,7 @@ class Sample final : public Read {
   void Finish();
 
   Arena arena_;
-  int64_t count_ = 0;
-  uint64_t seed_ = 0;
-  bool distinct_ = false;
+  SampleForm form_;
 
   TableHandle table_;
   Ids excluded_;
@@ -65,10 +61,7 @@ class Sample final : public Read {
   std::vector<size_t> absent_;                // Those of `given_` that a hashed table lacks.
   std::optional<kernels::Dtype> rows_dtype_;  // If rows are wanted.
 
-  std::span<const float> weights_;
-  std::span<const uint32_t> offsets_;
-  bool one_row_ = true;  // The reply has one dimension.
-  kernels::Memory trees_;
+  kernels::Memory trees_;  // Of the request's own weights.
 
   Stage stage_ = Stage::kNew;
   int device_ = 0;

@@ -2,14 +2,10 @@
 
 #include <algorithm>
 
+#include "proto/limits.h"
 #include "proto/status.h"
 
 namespace embedserve::server {
-namespace {
-
-constexpr int64_t kPageBytes = 2 << 20;  // Within the 4 MiB that stock clients accept.
-
-}  // namespace
 
 ScanPage::ScanPage(Scan& scan)
     : scan_(scan),
@@ -24,8 +20,8 @@ absl::StatusOr<Read::State> ScanPage::Advance(const Round& round) {
     return State::kDone;
   }
   const int state_width = scan_.state_ ? table_->state_width() : 0;
-  const std::span<const uint32_t> positions =
-      scan_.Take(kPageBytes / (8 + 4 * (table_->dim() + state_width)), arena_);
+  const int64_t most = kPageBytes / (8 + 4 * (table_->dim() + state_width)) / scan_.parts_;
+  const std::span<const uint32_t> positions = scan_.Take(std::max<int64_t>(most, 1), arena_);
   ASSIGN_OR_RETURN(result_.ids,
                    Array::Allocate(round.shards.host(), v1::DTYPE_INT64, {std::ssize(positions)}));
   std::ranges::transform(positions, result_.ids.As<int64_t>().begin(),
@@ -61,7 +57,8 @@ std::unique_ptr<ScanPage> Scan::Next() { return std::make_unique<ScanPage>(*this
 // A key keeps its position, so one that is there throughout comes exactly once.
 std::span<const uint32_t> Scan::Take(int64_t most, Arena& arena) {
   const Table& table = *tables_[table_];
-  const int64_t left = table.size() - (table.hashed() ? table.RankAt(next_) : next_);
+  const int64_t passed = table.hashed() && next_ < table.extent() ? table.RankAt(next_) : next_;
+  const int64_t left = std::max<int64_t>(table.size() - passed, 0);
   const std::span<uint32_t> positions = arena.New<uint32_t>(std::min(most, left));
   for (uint32_t& position : positions) {
     if (table.hashed()) next_ = table.directory().live().Next(next_);

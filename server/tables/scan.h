@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <span>
@@ -24,6 +25,14 @@ class Scan {
   // Requires !done(). Running the page moves the scan on, which must stay in place until then.
   std::unique_ptr<ScanPage> Next();
 
+  // How far it is in the current table.
+  uint32_t cursor() const { return next_; }
+  // Goes on from an earlier scan's cursor, with pages that are one of `parts` of a usual one.
+  void Resume(uint32_t cursor, int parts) {
+    next_ = cursor;
+    parts_ = std::max(parts, 1);
+  }
+
  private:
   friend class ScanPage;
 
@@ -34,6 +43,7 @@ class Scan {
   bool state_ = false;
   bool packed_ = false;
   std::vector<TableHandle> tables_;
+  int parts_ = 1;
   size_t table_ = 0;
   uint32_t next_ = 0;  // An id, or in a hashed table a position.
 };

@@ -46,8 +46,7 @@ void Table::AddBytesTo(std::span<int64_t> load) const {
 }
 
 absl::Status Table::About(const absl::Status& status) const {
-  if (status.ok()) return status;
-  return Prefixed(status, "table ", Quoted(definition_.name()), ": ");
+  return embedserve::About(definition_, status);
 }
 
 absl::StatusOr<Ids> Table::ParseIds(const Ints& ids, int64_t first, int64_t last,
@@ -64,9 +63,7 @@ absl::StatusOr<Ids> Table::ParseIds(const Ints& ids, int64_t first, int64_t last
                      [layout](uint32_t id) { return layout.PositionOf(id); });
   });
   if (all_in_range) return Ids{positions};
-  while (ids[first] >= 0 && ids[first] < layout.rows()) ++first;
-  return About(Invalid(field, "[", first, "] is ", ids[first], ", but ids run from 0 to ",
-                       layout.rows() - 1));
+  return CheckIds(definition_, ids, first, last, field);
 }
 
 absl::StatusOr<Ids> Table::ParseIds(const v1::Tensor& ids, absl::string_view field,
@@ -77,8 +74,7 @@ absl::StatusOr<Ids> Table::ParseIds(const v1::Tensor& ids, absl::string_view fie
 }
 
 absl::Status Table::Missing(absl::string_view field, int64_t index, int64_t key) const {
-  return About(absl::NotFoundError(
-      absl::StrCat(field, "[", index, "] is ", key, ", but there is no such key")));
+  return NoSuchKey(definition_, field, index, key);
 }
 
 uint32_t Table::padding() const {

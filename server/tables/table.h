@@ -11,7 +11,8 @@
 #include "absl/status/statusor.h"
 #include "embedserve/v1/table.pb.h"
 #include "kernels/device.h"
-#include "server/tables/arena.h"
+#include "proto/arena.h"
+#include "proto/checks.h"
 #include "server/tables/hashed/directory.h"
 #include "server/tables/layout.h"
 #include "server/tables/shards.h"
@@ -107,9 +108,7 @@ class Table {
   // NOT_FOUND for the key at this place in `field`.
   absl::Status Missing(absl::string_view field, int64_t index, int64_t key) const;
 
-  bool IsPadding(int64_t id) const {
-    return definition_.has_padding_idx() && id == definition_.padding_idx();
-  }
+  bool IsPadding(int64_t id) const { return embedserve::IsPadding(definition_, id); }
   // The padding row's position, or kNone.
   uint32_t padding() const;
 

@@ -89,6 +89,7 @@ absl::Status Table::TakeMemory(const Shards& shards, std::span<const int> choice
   for (uint32_t slice = 0; slice < bytes.size(); ++slice) {
     bytes[slice] = Slots(slice) * (shape_.RowBytes() + shape_.StateBytes());
   }
+  const v1::Share& share = definition_.share();
   const size_t first = FirstChoice(bytes, choices, load, shards);
   const std::optional<double> gpu_share =
       definition_.has_gpu_share() ? std::optional(definition_.gpu_share()) : std::nullopt;
@@ -97,7 +98,7 @@ absl::Status Table::TakeMemory(const Shards& shards, std::span<const int> choice
     const int device = shards.DeviceOf(shard);
     kernels::TableView shape = shape_;
     shape.slots = Slots(slice);
-    if (!hashed()) shape.keys = layout_.Keys(slice);
+    if (!hashed()) shape.keys = layout_.Keys(slice, share.index(), std::max(share.count(), 1));
     ASSIGN_OR_RETURN(auto rows, shards.device(device).NewRows(shape, gpu_share));
     slices_.push_back({shard, device, std::move(rows)});
   }

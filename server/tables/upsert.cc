@@ -4,7 +4,6 @@
 
 #include "proto/status.h"
 #include "server/tables/bags.h"
-#include "server/tables/limits.h"
 
 namespace embedserve::server {
 
@@ -18,14 +17,9 @@ absl::StatusOr<std::unique_ptr<Upsert>> Upsert::Prepare(const v1::UpsertRequest&
 
 absl::StatusOr<std::unique_ptr<Upsert>> Upsert::Prepare(const v1::BatchUpsertRequest& request,
                                                         const Catalog& catalog) {
-  RETURN_IF_ERROR(CheckLimit("requests", request.requests_size(), kMaxFeatures));
   auto upsert = std::make_unique<Upsert>();
-  for (int i = 0; i < request.requests_size(); ++i) {
-    if (request.requests(i).has_write_id()) {
-      return Invalid("requests[", i, "] has a write_id: give it to the whole batch");
-    }
-    RETURN_IF_ERROR(Prefixed(upsert->Add(request.requests(i), catalog), "requests[", i, "]: "));
-  }
+  RETURN_IF_ERROR(ForEachUpsert(
+      request, [&](const v1::UpsertRequest& each) { return upsert->Add(each, catalog); }));
   upsert->ComesFrom(request);
   return upsert;
 }
@@ -49,11 +43,10 @@ absl::Status Upsert::Add(const v1::UpsertRequest& request, const Catalog& catalo
 
 absl::Status Upsert::AddRows(const TableHandle& table, const Ids& ids, const v1::Tensor& rows,
                              const Shards& shards) {
-  const auto values = ParseFloats(rows, "rows", arena_, shards);
-  RETURN_IF_ERROR(table->About(values.status()));
-  RETURN_IF_ERROR(table->About(CheckRows(rows, "rows", std::ssize(*values),
-                                         std::ssize(ids.positions) * table->dim(), table->dim())));
-  value_bytes_ += static_cast<int64_t>(values->size_bytes());
+  ASSIGN_OR_RETURN(
+      const std::span<const float> values,
+      ParseRows(table->definition(), rows, std::ssize(ids.positions), arena_, ThreadsOf(shards)));
+  value_bytes_ += static_cast<int64_t>(values.size_bytes());
   KeyWrite* keys = table->hashed() ? &keys_.For(*table, KeyWrite::Kind::kUpsert) : nullptr;
   if (keys != nullptr) {
     RETURN_IF_ERROR(table->About(keys->Number(ids.keys, ids.positions.data(), shards)));
@@ -62,7 +55,7 @@ absl::Status Upsert::AddRows(const TableHandle& table, const Ids& ids, const v1:
   for (uint32_t slice = 0; slice < table->slices().size(); ++slice) {
     const auto slots =
         table->hashed() ? ids.positions : SlotsIn(slice, ids.positions, table->layout(), arena_);
-    targets_.push_back({table, slice, slots, values->data(), keys});
+    targets_.push_back({table, slice, slots, values.data(), keys});
   }
   return absl::OkStatus();
 }

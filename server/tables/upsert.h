@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "embedserve/v1/service.pb.h"
-#include "server/tables/arena.h"
+#include "proto/arena.h"
 #include "server/tables/hashed/key_writes.h"
 #include "server/tables/mutation.h"
 

@@ -24,7 +24,8 @@ struct ClientOptions {
   absl::Duration retry_for = absl::Minutes(1);
   // A write with no answer after this long is sent again, and then given twice as long.
   absl::Duration resend_after = absl::Seconds(30);
-  // A lookup or push that moves more than this travels in pieces of about this size,
+  // A lookup or push that moves more than this travels in pieces of about this size (in a cluster,
+  // 32 times that),
   int64_t piece_bytes = int64_t{1} << 20;
   // this many at a time, each on a connection of its own.
   int parallel_pieces = 4;
@@ -33,6 +34,9 @@ struct ClientOptions {
   // With a server of the same user on this machine, large lookups and pushes go through shared
   // memory instead of the socket, whenever it can be had.
   bool shared_memory = true;
+  // In a cluster, ask the servers that have the rows. Turn it off if only the given address can be
+  // reached, as through a forwarded port: that server then passes the calls on.
+  bool direct = true;
 };
 
 struct CallOptions {

@@ -5,7 +5,7 @@
 #include <span>
 #include <type_traits>
 
-namespace embedserve::server {
+namespace embedserve {
 
 // The working arrays of one request, freed together.
 class Arena {
@@ -25,4 +25,4 @@ class Arena {
   size_t bytes_ = 0;
 };
 
-}  // namespace embedserve::server
+}  // namespace embedserve
