@@ -10,10 +10,10 @@
 
 namespace embedserve {
 
-Client::Client(std::string address, ClientOptions options) {
+Client::Client(const std::string& address, ClientOptions options) {
   WatchForFork();
   if (Forked()) return;
-  state_ = std::shared_ptr<ClientState>(new ClientState(std::move(address), std::move(options)),
+  state_ = std::shared_ptr<ClientState>(new ClientState(address, std::move(options)),
                                         [](ClientState* state) {
                                           // In a child, closing the connections would close the
                                           // parent's, or hang.
@@ -58,10 +58,12 @@ absl::Status Client::DropTable(const std::string& table, const CallOptions& opti
   v1::DropTableRequest request;
   request.set_table(table);
   v1::DropTableResponse reply;
-  return state_->Write(deadline, [&](const v1::WriteId& id) {
+  absl::Status status = state_->Write("DropTable", deadline, [&](const v1::WriteId& id) {
     *request.mutable_write_id() = id;
     return state_->Call({"DropTable", Method::kAttempt}, Encode(request), deadline, reply);
   });
+  state_->DoubtTables();
+  return status;
 }
 
 absl::StatusOr<v1::TableInfo> Client::QuantizeTable(const QuantizeRequest& request,
@@ -73,7 +75,7 @@ absl::StatusOr<v1::TableInfo> Client::QuantizeTable(const QuantizeRequest& reque
   message.set_dtype(request.dtype);
   message.set_replace(request.replace);
   v1::QuantizeTableResponse reply;
-  RETURN_IF_ERROR(state_->Write(deadline, [&](const v1::WriteId& id) {
+  RETURN_IF_ERROR(state_->Write("QuantizeTable", deadline, [&](const v1::WriteId& id) {
     *message.mutable_write_id() = id;
     return state_->Call({"QuantizeTable", Method::kAttempt}, Encode(message), deadline, reply);
   }));

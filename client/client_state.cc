@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "client/cluster/cluster.h"
 #include "client/fork_guard.h"
 #include "proto/status.h"
 
@@ -12,10 +13,11 @@ namespace {
 // One attempt: the call that wants shared memory does its own waiting for a lost server.
 SharedPool::Locate LocalSocketOf(ClientState& state) {
   return [&state](Deadline& deadline) -> absl::StatusOr<std::string> {
+    if (state.server == ClientState::Server::kClustered) return "";
     v1::GetStatusResponse reply;
     RETURN_IF_ERROR(state.Call({"GetStatus", Method::kAttempt}, Encode(v1::GetStatusRequest()),
                                deadline, reply));
-    return reply.local_socket();
+    return reply.clustered() ? "" : reply.local_socket();
   };
 }
 
@@ -37,13 +39,6 @@ std::vector<int> DimHints::Of(const std::vector<Feature>& features) {
   return dims;
 }
 
-void DimHints::Replace(const google::protobuf::RepeatedPtrField<v1::TableInfo>& tables) {
-  const absl::MutexLock lock(&mutex_);
-  dims_.clear();
-  for (const v1::TableInfo& info : tables)
-    dims_[info.definition().name()] = info.definition().dim();
-}
-
 void DimHints::Add(const v1::Table& table) {
   const absl::MutexLock lock(&mutex_);
   dims_[table.name()] = table.dim();
@@ -52,7 +47,10 @@ void DimHints::Add(const v1::Table& table) {
 ClientState::ClientState(const std::string& address, ClientOptions settings)
     : options(std::move(settings)),
       transport(address, options),
-      shared(options.shared_memory ? LocalSocketOf(*this) : nullptr, options.token) {}
+      shared(options.shared_memory ? LocalSocketOf(*this) : nullptr, options.token),
+      cluster(std::make_unique<Cluster>(transport, options)) {}
+
+ClientState::~ClientState() = default;
 
 absl::StatusOr<Deadline> ClientState::Begin(const ClientState* state, const CallOptions& options) {
   RETURN_IF_ERROR(CheckNotForked());
@@ -65,8 +63,14 @@ absl::StatusOr<Deadline> ClientState::Begin(const ClientState* state, const Call
 
 absl::Status ClientState::Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
                                google::protobuf::Message& reply, Decoder& decoder) {
-  return transport.Send(method, std::move(request), deadline,
-                        [&](grpc::ByteBuffer& bytes) { return decoder.Parse(bytes, reply); });
+  const auto parse = [&](grpc::ByteBuffer& bytes) { return decoder.Parse(bytes, reply); };
+  const absl::string_view name = method.name.empty() ? "Exchange" : method.name;
+  RETURN_IF_ERROR(request.status());
+  ASSIGN_OR_RETURN(Router* const router, RouterFor(name, deadline));
+  if (router == nullptr) return transport.Send(method, std::move(request), deadline, parse);
+  ASSIGN_OR_RETURN(WireMessage response, router->Call(name, *request->bytes, deadline));
+  grpc::ByteBuffer bytes = std::move(response).Finish();
+  return parse(bytes);
 }
 
 absl::Status ClientState::Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
@@ -75,7 +79,27 @@ absl::Status ClientState::Call(Method method, absl::StatusOr<Outgoing> request, 
   return Call(method, std::move(request), deadline, reply, decoder);
 }
 
-absl::Status ClientState::Write(Deadline& deadline,
+absl::Status ClientState::Scan(const v1::ScanRequest& request, Deadline& deadline,
+                               OnReply on_page) {
+  ASSIGN_OR_RETURN(Router* const router, RouterFor("Exchange", deadline));
+  if (router == nullptr) return transport.Send({"Scan"}, Encode(request), deadline, on_page);
+  return router->Scan(request, deadline, [&](WireMessage page) {
+    grpc::ByteBuffer bytes = std::move(page).Finish();
+    return on_page(bytes);
+  });
+}
+
+absl::Status ClientState::FindServer(Deadline& deadline) {
+  return transport.choices() > 1 ? GetStatus(deadline).status() : absl::OkStatus();
+}
+
+absl::StatusOr<Router*> ClientState::RouterFor(absl::string_view method, Deadline& deadline) {
+  if (server == Server::kAlone || !Router::Routes(method)) return nullptr;
+  if (server == Server::kUnknown) RETURN_IF_ERROR(GetStatus(deadline).status());
+  return routes() ? cluster->Ready(deadline) : nullptr;
+}
+
+absl::Status ClientState::Write(absl::string_view method, Deadline& deadline,
                                 absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt) {
   RETURN_IF_ERROR(LearnEpoch(deadline));
   v1::WriteId id;
@@ -83,18 +107,13 @@ absl::Status ClientState::Write(Deadline& deadline,
   id.set_sequence(++writes);
   id.set_epoch(epoch);
   int attempts = 0;
-  absl::Duration patience = std::max(options.resend_after, absl::Milliseconds(1));
-  absl::Status status = transport.Retry(deadline, [&] {
-    while (true) {
-      id.set_first_attempt(++attempts == 1);
-      deadline.LimitAttempt(patience);
-      absl::Status result = attempt(id);
-      const bool slow = absl::IsUnavailable(result) && deadline.attempt_timed_out();
-      deadline.LimitAttempt(absl::InfiniteDuration());
-      if (!slow) return result;
-      patience *= 2;
-    }
-  });
+  const auto send = [&] {
+    id.set_first_attempt(++attempts == 1);
+    return attempt(id);
+  };
+  ASSIGN_OR_RETURN(const Router* router, RouterFor(method, deadline));
+  const absl::Duration patience = std::max(options.resend_after, absl::Milliseconds(1));
+  absl::Status status = router != nullptr ? send() : transport.Retry(deadline, patience, send);
   if (absl::IsAborted(status)) return ExplainAbort(status, id.epoch(), deadline);
   if (attempts == 1 || !absl::IsResourceExhausted(status)) return status;
   return Prefixed(absl::UnavailableError(status.message()),
@@ -104,23 +123,30 @@ absl::Status ClientState::Write(Deadline& deadline,
 // Once the caller has been told of a restore, its later writes are deliberate.
 absl::Status ClientState::ExplainAbort(const absl::Status& status, uint64_t sent_epoch,
                                        Deadline& deadline) {
-  const absl::StatusOr<v1::GetStatusResponse> server = GetStatus(deadline);
-  if (!server.ok() || server->epoch() == sent_epoch) return status;
-  epoch = static_cast<int64_t>(server->epoch());
+  const absl::StatusOr<v1::GetStatusResponse> now = GetStatus(deadline);
+  if (!now.ok() || now->epoch() == sent_epoch) return status;
+  epoch = static_cast<int64_t>(now->epoch());
   return absl::AbortedError(
       "the tables have been restored to an earlier state since this client last wrote, so the "
       "write was refused; later ones will be accepted");
 }
 
 absl::Status ClientState::LearnEpoch(Deadline& deadline) {
-  return epoch == kNoEpoch ? GetStatus(deadline).status() : absl::OkStatus();
+  return server == Server::kUnknown ? GetStatus(deadline).status() : absl::OkStatus();
 }
 
 absl::StatusOr<v1::GetStatusResponse> ClientState::GetStatus(Deadline& deadline) {
   v1::GetStatusResponse reply;
-  RETURN_IF_ERROR(Call({"GetStatus"}, Encode(v1::GetStatusRequest()), deadline, reply));
+  // Any server answers it at once, so one that is silent is passed over if there are others.
+  const absl::Duration patience =
+      transport.choices() > 1 ? absl::Seconds(1) : absl::InfiniteDuration();
+  RETURN_IF_ERROR(transport.Retry(deadline, patience, [&] {
+    return transport.Send({"GetStatus", Method::kAttempt}, Encode(v1::GetStatusRequest()), deadline,
+                          [&](grpc::ByteBuffer& bytes) { return Decoder().Parse(bytes, reply); });
+  }));
   int64_t none = kNoEpoch;
   epoch.compare_exchange_strong(none, static_cast<int64_t>(reply.epoch()));
+  server = reply.clustered() ? Server::kClustered : Server::kAlone;
   return reply;
 }
 
@@ -138,6 +164,22 @@ absl::StatusOr<v1::ListTablesResponse> ClientState::ListTables(Deadline& deadlin
   RETURN_IF_ERROR(Call({"ListTables"}, Encode(v1::ListTablesRequest()), deadline, reply));
   dims.Replace(reply.tables());
   return reply;
+}
+
+// A cluster lists its tables only while every cell answers.
+absl::Status ClientState::RenewDims(Deadline& deadline) {
+  if (!routes()) return ListTables(deadline).status();
+  RETURN_IF_ERROR(cluster->Ready(deadline).status());
+  dims.Replace(cluster->Refresh(deadline).value_or(cluster->Current())->tables());
+  return absl::OkStatus();
+}
+
+void ClientState::DoubtTables() { cluster->Doubt(); }
+
+int64_t ClientState::piece_bytes() const {
+  constexpr int64_t kClusterFactor = 32;
+  return routes() ? std::min(options.piece_bytes, INT64_MAX / kClusterFactor) * kClusterFactor
+                  : options.piece_bytes;
 }
 
 }  // namespace embedserve

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,13 +20,23 @@
 
 namespace embedserve {
 
+class Cluster;
+class Router;
+
 // The dims that tables had when last seen. A table may have been dropped and made anew since, so
 // these are hints, which whoever uses them must check against the server's answers.
 class DimHints {
  public:
   // Of each feature's table, or 0 where there is no hint.
   std::vector<int> Of(const std::vector<Feature>& features);
-  void Replace(const google::protobuf::RepeatedPtrField<v1::TableInfo>& tables);
+  // Takes anything that has definitions.
+  template <class Tables>
+  void Replace(const Tables& tables) {
+    const absl::MutexLock lock(&mutex_);
+    dims_.clear();
+    for (const auto& table : tables) dims_[table.definition().name()] = table.definition().dim();
+  }
+  void Forget() { Replace(std::span<const v1::TableInfo>()); }
   void Add(const v1::Table& table);
 
  private:
@@ -36,6 +48,7 @@ uint64_t RandomId();
 
 struct ClientState {
   ClientState(const std::string& address, ClientOptions settings);
+  ~ClientState();
 
   // Every call starts with this.
   static absl::StatusOr<Deadline> Begin(const ClientState* state, const CallOptions& options);
@@ -46,8 +59,15 @@ struct ClientState {
   absl::Status Call(Method method, absl::StatusOr<Outgoing> request, Deadline& deadline,
                     google::protobuf::Message& reply);
 
+  absl::Status Scan(const v1::ScanRequest& request, Deadline& deadline, OnReply on_page);
+  // Comes before a call that is sent only once: turns to a server that answers.
+  absl::Status FindServer(Deadline& deadline);
+
+  // The router, if `method` goes through one, which then does all the retrying. Else null.
+  absl::StatusOr<Router*> RouterFor(absl::string_view method, Deadline& deadline);
+
   // Has `attempt` send a write under a new id, and again under that id if the connection is lost.
-  absl::Status Write(Deadline& deadline,
+  absl::Status Write(absl::string_view method, Deadline& deadline,
                      absl::FunctionRef<absl::Status(const v1::WriteId&)> attempt);
 
   absl::Status ExplainAbort(const absl::Status& status, uint64_t sent_epoch, Deadline& deadline);
@@ -57,15 +77,26 @@ struct ClientState {
   absl::Status LearnEpoch(Deadline& deadline);
   // Takes the server's epoch too, if none is held.
   absl::StatusOr<v1::GetStatusResponse> GetStatus(Deadline& deadline);
-  // These two renew `dims` too.
+  // These three renew `dims` too.
   absl::StatusOr<v1::TableInfo> GetTable(const std::string& table, Deadline& deadline);
   absl::StatusOr<v1::ListTablesResponse> ListTables(Deadline& deadline);
+  absl::Status RenewDims(Deadline& deadline);
+  // Comes once a table has been dropped, so that no write is planned with it.
+  void DoubtTables();
+
+  // A cluster's shares are pieces already.
+  int64_t piece_bytes() const;
 
   const ClientOptions options;
   Transport transport;
   Workers workers;
   DimHints dims;
   SharedPool shared;
+
+  enum class Server : uint8_t { kUnknown, kAlone, kClustered };
+  std::atomic<Server> server = Server::kUnknown;
+  const std::unique_ptr<Cluster> cluster;
+  bool routes() const { return server == Server::kClustered && options.direct; }
 
   static constexpr int64_t kNoEpoch = -1;
   std::atomic<int64_t> epoch = kNoEpoch;

@@ -43,7 +43,7 @@ Attempt<LookupResult> LookUpShared(ClientState& state, const LookupRequest& requ
   const int64_t unshared =
       (route.inputs == nullptr ? input_bytes : 0) + (route.values == nullptr ? value_bytes : 0);
   const bool worthwhile = (route.inputs != nullptr || route.values != nullptr) &&
-                          unshared <= std::max(state.options.piece_bytes, kMinSharedBytes);
+                          unshared <= std::max(state.piece_bytes(), kMinSharedBytes);
   v1::ExchangeResponse reply;
   Decoder decoder;
   absl::Status status;
@@ -145,8 +145,8 @@ Attempt<LookupResult> LookUpDistinct(ClientState& state, const LookupRequest& re
   if (!distinct) return std::nullopt;
   const LookupRequest smaller = distinct->request();
   Attempt<LookupResult> result = LookUpOverSocket(
-      state, smaller,
-      SplitBatch(smaller.batch, dims, ValueBytes(request), state.options.piece_bytes), deadline);
+      state, smaller, SplitBatch(smaller.batch, dims, ValueBytes(request), state.piece_bytes()),
+      deadline);
   if (!result || absl::IsInvalidArgument(result->status()) || absl::IsNotFound(result->status())) {
     return std::nullopt;
   }
@@ -156,14 +156,14 @@ Attempt<LookupResult> LookUpDistinct(ClientState& state, const LookupRequest& re
 Attempt<LookupResult> LookUpWithDims(ClientState& state, const LookupRequest& request,
                                      std::span<const int> dims, Deadline& deadline) {
   const std::vector<Piece> pieces =
-      SplitBatch(request.batch, dims, ValueBytes(request), state.options.piece_bytes);
+      SplitBatch(request.batch, dims, ValueBytes(request), state.piece_bytes());
   if (pieces.empty()) return std::nullopt;
   const int64_t values = pieces.back().values.end;
   Attempt<LookupResult> result =
       LookUpShared(state, request, values * ValueBytes(request), deadline);
   if (!result) result = LookUpDistinct(state, request, dims, deadline);
   if (!result) result = LookUpOverSocket(state, request, pieces, deadline);
-  if (result && result->ok() && (*result)->values.size() != values) state.dims.Replace({});
+  if (result && result->ok() && (*result)->values.size() != values) state.dims.Forget();
   return result;
 }
 

@@ -28,8 +28,8 @@ Attempt<Result> WithDims(ClientState& state, const Batch& batch, Deadline& deadl
       !absl::IsResourceExhausted(result->status())) {
     return result;
   }
-  if (const auto listed = state.ListTables(deadline); !listed.ok()) {
-    return result.value_or(listed.status());
+  if (const absl::Status renewed = state.RenewDims(deadline); !renewed.ok()) {
+    return result.value_or(renewed);
   }
   const std::vector<int> current = state.dims.Of(batch.features);
   return current != hinted && known(current) ? attempt(current) : result;

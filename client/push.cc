@@ -21,7 +21,7 @@ int64_t Bytes(const ArrayView& view) { return view.size() * ElementSize(view.dty
 
 // Through shared memory a push goes whole, unless `select` could multiply the server's work.
 bool GoesInPieces(const PushRequest& push, ClientState& state, Deadline& deadline) {
-  if (Bytes(push.gradients) + Bytes(push.batch.ids) <= state.options.piece_bytes) return false;
+  if (Bytes(push.gradients) + Bytes(push.batch.ids) <= state.piece_bytes()) return false;
   if (push.batch.select.present()) return true;
   Lease lease = state.shared.Take(InputBytes(push.batch, push.gradients, nullptr), deadline);
   if (lease.buffer() == nullptr) return true;
@@ -48,7 +48,7 @@ absl::StatusOr<WriteResult> SendWhole(ClientState& state, const PushRequest& pus
   v1::PushRequest header;
   if (push.learning_rate) header.set_learning_rate(*push.learning_rate);
   v1::ExchangeResponse reply;
-  RETURN_IF_ERROR(state.Write(deadline, [&](const v1::WriteId& id) {
+  RETURN_IF_ERROR(state.Write("Push", deadline, [&](const v1::WriteId& id) {
     *header.mutable_write_id() = id;
     return SendPush(state, push, nullptr, header, deadline, reply);
   }));
@@ -74,9 +74,13 @@ class StagedStep {
       return state_.Call({method, Method::kAttempt}, Encode(vote), deadline_, reply);
     };
     absl::Status status = send();
-    if (!staged_ || !absl::IsFailedPrecondition(status)) return status;
-    staged_.reset();  // The pieces have expired, or the server has been restarted.
-    return send();
+    // Pieces expire, and are lost with their server. A cluster has many that may go in turn.
+    for (int left = state_.routes() ? 8 : 1;
+         left > 0 && staged_ && absl::IsFailedPrecondition(status); --left) {
+      staged_.reset();
+      status = send();
+    }
+    return status;
   }
 
   // Tells the other ranks, and frees the server's memory early. That is not worth a long wait.
@@ -121,8 +125,8 @@ class StagedStep {
   // cannot misplace a row.
   absl::StatusOr<int> StagePush(const PushRequest& push, int first) {
     const auto in_pieces = [&](std::span<const int> dims) -> Attempt<int> {
-      const std::vector<Piece> pieces = SplitBatch(
-          push.batch, dims, ElementSize(push.gradients.dtype()), state_.options.piece_bytes);
+      const std::vector<Piece> pieces =
+          SplitBatch(push.batch, dims, ElementSize(push.gradients.dtype()), state_.piece_bytes());
       if (!Fit(push.gradients, dims, pieces)) return std::nullopt;
       const auto count = static_cast<int>(pieces.size());
       RETURN_IF_ERROR(state_.workers.RunAll(
@@ -166,7 +170,7 @@ absl::StatusOr<StepResult> Commit(ClientState& state, const StepRequest& request
   vote.set_scale(request.scale);
   StagedStep step(state, request, deadline);
   v1::CommitStepResponse reply;
-  absl::Status status = state.Write(deadline, [&](const v1::WriteId& id) {
+  absl::Status status = state.Write("CommitStep", deadline, [&](const v1::WriteId& id) {
     *vote.mutable_write_id() = id;
     return step.Meet("CommitStep", vote, reply);
   });
@@ -189,6 +193,7 @@ absl::StatusOr<Deadline> BeginStep(const ClientState* state, const StepRequest& 
 absl::StatusOr<WriteResult> Client::Push(const PushRequest& request,
                                          const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
+  RETURN_IF_ERROR(state_->LearnEpoch(deadline));
   if (!GoesInPieces(request, *state_, deadline)) return SendWhole(*state_, request, deadline);
   const StepRequest step{.pushes = {{request.batch, request.gradients}},
                          .learning_rate = request.learning_rate};
@@ -210,8 +215,9 @@ absl::StatusOr<MeasureResult> Client::MeasureStep(const StepRequest& request,
   vote.set_norm_type(request.norm_type);
   StagedStep step(*state_, request, deadline);
   v1::MeasureStepResponse reply;
-  absl::Status status =
-      state_->transport.Retry(deadline, [&] { return step.Meet("MeasureStep", vote, reply); });
+  const auto meet = [&] { return step.Meet("MeasureStep", vote, reply); };
+  ASSIGN_OR_RETURN(const Router* router, state_->RouterFor("MeasureStep", deadline));
+  absl::Status status = router != nullptr ? meet() : state_->transport.Retry(deadline, meet);
   if (status.ok()) return MeasureResult{reply.norm(), step.staged()};
   step.GiveUp(status);
   return status;

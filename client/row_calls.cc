@@ -62,7 +62,7 @@ absl::StatusOr<WriteResult> Client::Upsert(const UpsertRequest& request,
   WriteResult result;
   const auto send = [&](std::optional<Range> chunk) {
     v1::UpsertResponse reply;
-    absl::Status status = state_->Write(deadline, [&](const v1::WriteId& id) {
+    absl::Status status = state_->Write("Upsert", deadline, [&](const v1::WriteId& id) {
       return state_->Call({"Upsert", Method::kAttempt}, Encode(request, chunk, id), deadline,
                           reply);
     });
@@ -77,7 +77,7 @@ absl::StatusOr<WriteResult> Client::BatchUpsert(const std::vector<UpsertRequest>
                                                 const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   v1::BatchUpsertResponse reply;
-  RETURN_IF_ERROR(state_->Write(deadline, [&](const v1::WriteId& id) {
+  RETURN_IF_ERROR(state_->Write("BatchUpsert", deadline, [&](const v1::WriteId& id) {
     return state_->Call({"BatchUpsert", Method::kAttempt}, Encode(requests, id), deadline, reply);
   }));
   return WriteResult{reply.saturated()};
@@ -87,7 +87,7 @@ absl::Status Client::Erase(const EraseRequest& request, const CallOptions& optio
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   const auto send = [&](std::optional<Range> chunk) {
     v1::EraseResponse reply;
-    return state_->Write(deadline, [&](const v1::WriteId& id) {
+    return state_->Write("Erase", deadline, [&](const v1::WriteId& id) {
       return state_->Call({"Erase", Method::kAttempt}, Encode(request, chunk, id), deadline, reply);
     });
   };
@@ -99,7 +99,7 @@ absl::Status Client::SetSamplingWeights(const SetSamplingWeightsRequest& request
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   const auto send = [&](std::optional<Range> chunk) {
     v1::SetSamplingWeightsResponse reply;
-    return state_->Write(deadline, [&](const v1::WriteId& id) {
+    return state_->Write("SetSamplingWeights", deadline, [&](const v1::WriteId& id) {
       return state_->Call({"SetSamplingWeights", Method::kAttempt}, Encode(request, chunk, id),
                           deadline, reply);
     });
@@ -141,13 +141,12 @@ absl::Status Client::Scan(const ScanRequest& request, const CallOptions& options
   message.set_include_optimizer_state(request.include_optimizer_state);
   message.set_packed(true);
   message.set_dtype(request.dtype);
-  return state_->transport.Send({"Scan"}, Encode(message), deadline,
-                                [&](grpc::ByteBuffer& bytes) -> absl::Status {
-                                  ASSIGN_OR_RETURN(ScanResult rows, ParseScan(bytes));
-                                  RETURN_IF_ERROR(request.consume(std::move(rows)));
-                                  deadline.Restart();
-                                  return deadline.Check();
-                                });
+  return state_->Scan(message, deadline, [&](grpc::ByteBuffer& bytes) -> absl::Status {
+    ASSIGN_OR_RETURN(ScanResult rows, ParseScan(bytes));
+    RETURN_IF_ERROR(request.consume(std::move(rows)));
+    deadline.Restart();
+    return deadline.Check();
+  });
 }
 
 }  // namespace embedserve

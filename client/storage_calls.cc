@@ -10,6 +10,7 @@ absl::StatusOr<Reply> CallPatiently(ClientState* state, absl::string_view method
                                     const google::protobuf::Message& request, CallOptions options) {
   options.timeout = options.timeout.value_or(absl::InfiniteDuration());
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state, options));
+  RETURN_IF_ERROR(state->FindServer(deadline));
   Reply reply;
   RETURN_IF_ERROR(state->Call({method, Method::kOnce}, Encode(request), deadline, reply));
   return reply;
@@ -21,6 +22,7 @@ absl::StatusOr<v1::TableInfo> Client::ImportTable(const ImportRequest& request,
                                                   const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   if (!request.next_rows) return Invalid("an import needs a function that gives its rows");
+  RETURN_IF_ERROR(state_->FindServer(deadline));
   v1::ImportTableRequest control;
   const auto next = [&]() -> absl::StatusOr<Outgoing> {
     if (control.commit()) return Outgoing{};

@@ -31,7 +31,7 @@ class Router {
 
   // An upsert into a table that is not yet in `map`.
   absl::Status Fill(const v1::ClusterMap& map, const v1::PlacedTable& table,
-                    v1::UpsertRequest request, Deadline& deadline);
+                    const v1::UpsertRequest& request, Deadline& deadline);
 
  private:
   struct State;

@@ -35,8 +35,9 @@ struct ClientState;
 // In a process forked from one that had made a client, every call fails with FAILED_PRECONDITION.
 class Client {
  public:
-  // `address` is HOST:PORT, or any other gRPC target.
-  explicit Client(std::string address, ClientOptions options = {});
+  // `address` is HOST:PORT, or any other gRPC target. For a cluster it is that of any server, or
+  // of several with commas between.
+  explicit Client(const std::string& address, ClientOptions options = {});
 
   // Succeeds too if the table exists with the same definition.
   absl::StatusOr<v1::TableInfo> CreateTable(const v1::Table& table,
