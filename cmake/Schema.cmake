@@ -7,7 +7,8 @@ function(embedserve_schema target)
   list(TRANSFORM stems REPLACE "\\.proto$" ".pb.h" OUTPUT_VARIABLE headers)
   add_custom_command(
     OUTPUT ${sources} ${headers}
-    COMMAND protobuf::protoc --cpp_out=${generated} -I. -I${PROJECT_SOURCE_DIR}/proto ${ARGN}
+    COMMAND protobuf::protoc --cpp_out=${generated} -I. -I${PROJECT_SOURCE_DIR}/proto
+            -I${PROJECT_SOURCE_DIR}/server/storage ${ARGN}
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS ${ARGN})
   # With a target of its own, generating them does not wait for the libraries that `target` links.

@@ -3,10 +3,11 @@ add_subdirectory(tables)
 add_subdirectory(storage)
 add_subdirectory(batching)
 add_subdirectory(rpc)
+add_subdirectory(cluster)
 
 add_library(embedserve_main OBJECT config.cc config_file.cc exporter.cc flags.cc logging.cc main.cc
                                    restart.cc security.cc)
-target_link_libraries(embedserve_main PUBLIC embedserve_rpc embedserve_kernels_cpu
+target_link_libraries(embedserve_main PUBLIC embedserve_cluster embedserve_kernels_cpu
                       absl::flags absl::flags_parse prometheus-cpp::pull spdlog::spdlog
                       ${YAML_CPP_LIBRARIES} $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
                       $<TARGET_NAME_IF_EXISTS:absl::log_sink_registry>)

@@ -67,7 +67,8 @@ void AddHoldings(Sheet& sheet, const std::vector<Holding>& holdings) {
   for (const auto& [engine, cell, role, lag] : holdings) {
     Labels labels = {{"role", role.empty() ? "primary" : role}};
     if (cell >= 0) labels["cell"] = absl::StrCat(cell);
-    const v1::GetStatusResponse status = engine->Status();
+    v1::GetStatusResponse status;
+    engine->store().Describe(status);
     sheet.Gauge("embedserve_replica_lag_seconds", "How old a copy's rows may be.", labels,
                 absl::ToDoubleSeconds(lag));
     sheet.Gauge("embedserve_log_bytes", "What a restart would have to replay.", labels,

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "proto/status.h"
+#include "server/cluster/cluster.h"
 #include "server/config.h"
 #include "server/exporter.h"
 #include "server/flags.h"
@@ -59,9 +60,18 @@ absl::StatusOr<Shards> OpenShards(const Settings& settings) {
 }
 
 absl::StatusOr<std::unique_ptr<Backend>> OpenBackend(Shards shards, const Settings& settings,
-                                                     const Security& /*security*/) {
+                                                     const Security& security) {
+  Engine::gpu_failure = RestartCause();
+  if (WantsCluster()) {
+    if (security.lacks_admin) {
+      return Invalid(
+          "the servers of a cluster call each other with one admin token: set EMBEDSERVE_TOKEN to "
+          "the same on all");
+    }
+    return JoinCluster(std::move(shards), settings.reads, settings.storage, security.peers);
+  }
+  RETURN_IF_ERROR(CheckNotClusterData(settings.storage.folder));
   ASSIGN_OR_RETURN(auto engine, Engine::Open(std::move(shards), settings.reads, settings.storage));
-  engine->gpu_failure = RestartCause();
   return Standalone(std::move(engine));
 }
 
@@ -102,7 +112,7 @@ absl::Status Serve(std::span<char* const> arguments, std::deque<DeclaredTable> t
     return Restart(opened.status(), arguments, options.listen, devices);
   }
   ASSIGN_OR_RETURN(const auto backend, std::move(opened));
-  RETURN_IF_ERROR(CreateTables(*backend, tables));
+  if (!WantsCluster()) RETURN_IF_ERROR(CreateTables(*backend, tables));
 
   options.tls = security.tls;
   options.tokens = security.tokens;

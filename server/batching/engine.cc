@@ -15,6 +15,8 @@
 namespace embedserve::server {
 namespace {
 
+const absl::Time kStarted = absl::Now();
+
 std::vector<Share> SharesOf(std::span<const Staging::Ballot> ballots) {
   std::vector<Share> shares;
   for (const auto& [vote, pieces] : ballots) {
@@ -51,8 +53,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Open(Shards shards, BatcherOptio
   Engine* self = engine.get();
   storage.on_restore = [self, also = storage.on_restore] {
     also();
-    self->staging_.AbortAll(
-        absl::AbortedError("a snapshot was restored; the step was not applied"));
+    self->staging_.AbortAll(Restored());
   };
   ASSIGN_OR_RETURN(self->store_, Store::Open(storage, self->catalog_));
   self->store_work_.emplace(absl::Milliseconds(100), [self] { self->CheckpointIfDue(); });
@@ -155,6 +156,14 @@ absl::Status Engine::RunWithStore(absl::FunctionRef<absl::Status(Store&)> work) 
   return result.get();
 }
 
+void Engine::PutOffCheckpoint(absl::Duration delay) {
+  const auto put_off = [&](Store& /*store*/) {
+    next_checkpoint_ = absl::Now() + delay;
+    return absl::OkStatus();
+  };
+  RunWithStore(put_off).IgnoreError();
+}
+
 void Engine::CheckpointIfDue() {
   store_->Tidy();  // A backlog may have kept it from that.
   if (absl::Now() < next_checkpoint_ || !store_->CheckpointIsDue(absl::Now())) return;
@@ -197,12 +206,20 @@ absl::Status Engine::Health() const {
   return catalog_.failure();
 }
 
-v1::GetStatusResponse Engine::Status() const {
+v1::GetStatusResponse Engine::Status(const Shards& shards, std::span<const Engine* const> engines) {
   v1::GetStatusResponse status;
   status.set_version(EMBEDSERVE_VERSION);
-  status.set_uptime_seconds(absl::ToInt64Seconds(absl::Now() - started_));
-  const Shards& shards = catalog_.shards();
-  const std::vector<int64_t> load = catalog_.Load();
+  status.set_uptime_seconds(absl::ToInt64Seconds(absl::Now() - kStarted));
+  std::vector<int64_t> load(shards.size());
+  for (const Engine* engine : engines) {
+    const std::vector<TableHandle> tables = engine->catalog_.List();
+    for (const TableHandle& table : tables) table->AddBytesTo(load);
+    status.set_tables(status.tables() + std::ssize(tables));
+    status.set_reads(status.reads() + engine->reads_.requests());
+    status.set_read_batches(status.read_batches() + engine->reads_.batches());
+    status.set_writes(status.writes() + engine->writes_.requests());
+    engine->store_->Describe(status);
+  }
   for (int index = 0; index < shards.size(); ++index) {
     const kernels::Device& device = shards.device(shards.DeviceOf(index));
     v1::GetStatusResponse::Shard& shard = *status.add_shards();
@@ -214,11 +231,6 @@ v1::GetStatusResponse Engine::Status() const {
   status.set_host_used_bytes(shards.host_budget()->used());
   status.set_host_free_bytes(shards.host_budget()->free());
   status.set_gpu_failure(gpu_failure);
-  status.set_tables(std::ssize(catalog_.List()));
-  status.set_reads(reads_.requests());
-  status.set_read_batches(reads_.batches());
-  status.set_writes(writes_.requests());
-  store_->Describe(status);
   return status;
 }
 

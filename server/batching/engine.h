@@ -61,7 +61,8 @@ class Engine {
   // The most threads that can be held inside Submit at once.
   int lanes() const { return static_cast<int>(readers_.size()) + kWriteLanes; }
 
-  v1::GetStatusResponse Status() const;
+  // Of a server that has these engines.
+  static v1::GetStatusResponse Status(const Shards& shards, std::span<const Engine* const> engines);
 
   // Not OK once a device has failed, or a write has been applied in part. Nothing is lost, but only
   // a new process can serve the tables again.
@@ -72,8 +73,11 @@ class Engine {
   // Makes every write durable. Nothing may be submitted from then on.
   absl::Status Close();
 
+  // Waits for any checkpoint, and starts no other for this long.
+  void PutOffCheckpoint(absl::Duration delay);
+
   // Set these two before serving.
-  std::string gpu_failure;                     // What this process was started to recover from.
+  static inline std::string gpu_failure;       // What this process was started to recover from.
   std::function<void()> before_delay = [] {};  // As for Reader::Run.
 
  private:
@@ -84,7 +88,6 @@ class Engine {
   void CheckpointIfDue();
   void ExpireKeys();
 
-  const absl::Time started_ = absl::Now();
   Catalog catalog_;
   std::unique_ptr<Store> store_;
   Staging staging_;

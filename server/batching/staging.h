@@ -18,6 +18,10 @@
 
 namespace embedserve::server {
 
+inline absl::Status Restored() {
+  return absl::AbortedError("a snapshot was restored; the step was not applied");
+}
+
 inline double NormType(const v1::MeasureStepRequest& request) {
   return request.has_norm_type() ? request.norm_type() : 2;
 }

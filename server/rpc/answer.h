@@ -89,4 +89,21 @@ struct Answer {
   }
 };
 
+template <class Request>
+using Shared = std::shared_ptr<const Request>;
+
+// Prepares the request as `Work`, and answers when the engine has done it.
+template <class Work, class Request>
+void Queue(const Shared<Request>& request, const Answer& answer) {
+  auto prepared = Work::Prepare(*request, answer.engine.catalog());
+  if (!prepared.ok()) return answer.Refuse(*request, prepared.status());
+  answer.After(std::move(prepared), request);
+}
+
+// The same for a push, which is only staged if it is a piece.
+void QueuePush(const Shared<v1::PushRequest>& request, const Answer& answer);
+
+Staging::Done AnswerMeasure(const Answer& answer);
+Staging::Done AnswerCommit(const Answer& answer);
+
 }  // namespace embedserve::server

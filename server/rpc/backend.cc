@@ -5,6 +5,7 @@
 #include "proto/status.h"
 #include "server/rpc/methods.h"
 #include "server/rpc/pollers.h"
+#include "server/tables/definition.h"
 #include "server/tables/lifecycle.h"
 
 namespace embedserve::server {
@@ -26,6 +27,7 @@ class OneEngine final : public Backend {
   std::vector<Holding> Holdings() const override { return {{engine_}}; }
 
   absl::Status CreateTable(const v1::Table& table) override {
+    RETURN_IF_ERROR(CheckWhole(table));
     v1::CreateTableRequest request;
     *request.mutable_table() = table;
     ASSIGN_OR_RETURN(const auto create, server::CreateTable::Prepare(request, engine_->catalog()));

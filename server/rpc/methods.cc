@@ -9,25 +9,15 @@
 #include "server/rpc/answer.h"
 #include "server/rpc/pollers.h"
 #include "server/rpc/replies.h"
+#include "server/tables/definition.h"
 #include "server/tables/hashed/erase.h"
 #include "server/tables/lifecycle.h"
-#include "server/tables/push.h"
 #include "server/tables/quantize.h"
 #include "server/tables/reweigh.h"
 #include "server/tables/upsert.h"
 
 namespace embedserve::server {
 namespace {
-
-template <class Request>
-using Shared = std::shared_ptr<const Request>;
-
-template <class Work, class Request>
-void Queue(const Shared<Request>& request, const Answer& answer) {
-  auto prepared = Work::Prepare(*request, answer.engine.catalog());
-  if (!prepared.ok()) return answer.Refuse(*request, prepared.status());
-  answer.After(std::move(prepared), request);
-}
 
 void ServeLookup(const SharedBuffers& shared, const std::shared_ptr<v1::LookupRequest>& request,
                  const Answer& answer) {
@@ -48,35 +38,21 @@ void ServeLookup(const SharedBuffers& shared, const std::shared_ptr<v1::LookupRe
 void ServePush(const SharedBuffers& shared, const std::shared_ptr<v1::PushRequest>& request,
                const Answer& answer) {
   if (const absl::Status copied = shared.CopyIn(*request); !copied.ok()) return answer.Fail(copied);
-  const Catalog& catalog = answer.engine.catalog();
-  const auto gradients = Gradients::Parse(request, catalog);
-  if (!gradients.ok()) return answer.Refuse(*request, gradients.status());
-  if (!request->has_piece()) {
-    return answer.After(Push::Prepare(*gradients, catalog));
-  }
-  const absl::Status staged = answer.engine.Stage(*gradients);
-  if (!staged.ok()) return answer.Fail(staged);
-  answer.send(*answer.call, {});
+  QueuePush(request, answer);
 }
 
 void ServeMeasure(const Shared<v1::MeasureStepRequest>& request, const Answer& answer) {
-  answer.engine.Measure(*request, [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
-    if (!outcome.ok()) return answer.Fail(outcome.status());
-    v1::MeasureStepResponse response;
-    response.set_norm(outcome->norm);
-    answer.send(*answer.call, Encode(response));
-  });
+  answer.engine.Measure(*request, AnswerMeasure(answer));
 }
 
 void ServeCommit(const Shared<v1::CommitStepRequest>& request, const Answer& answer) {
-  const auto reply = [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
-    if (!outcome.ok()) return answer.Fail(outcome.status());
-    v1::CommitStepResponse response;
-    response.set_saturated(outcome->saturated);
-    response.set_skipped(outcome->skipped);
-    answer.send(*answer.call, Encode(response));
-  };
-  answer.engine.Commit(request, answer.call->caller(), reply);
+  answer.engine.Commit(request, answer.call->caller(), AnswerCommit(answer));
+}
+
+void ServeCreate(const Shared<v1::CreateTableRequest>& request, const Answer& answer) {
+  if (const absl::Status whole = CheckWhole(request->table()); !whole.ok())
+    return answer.Fail(whole);
+  Queue<CreateTable>(request, answer);
 }
 
 // A slow call on the store.
@@ -113,7 +89,8 @@ absl::StatusOr<v1::ListTablesResponse> ListTables(const v1::ListTablesRequest& /
 }
 
 void ServeStatus(const std::string& local_socket, const Answer& answer) {
-  v1::GetStatusResponse status = answer.engine.Status();
+  const Engine* engine = &answer.engine;
+  v1::GetStatusResponse status = Engine::Status(engine->catalog().shards(), {&engine, 1});
   status.set_local_socket(local_socket);
   answer.send(*answer.call, Encode(status));
 }
@@ -183,8 +160,7 @@ void CommitImport(Engine& engine, const CallHandle& call, const std::shared_ptr<
 
 void ServeImport(Engine& engine, OpenStreams& streams, const CallHandle& handle,
                  const std::shared_ptr<Import>& import) {
-  const absl::Status unfinished = Invalid("the stream ended with no commit; nothing changed");
-  streams.ReceiveNext(handle, unfinished, [&engine, &streams, &stream = *handle, import] {
+  streams.ReceiveNext(handle, Import::Unfinished(), [&engine, &streams, &stream = *handle, import] {
     const Shared<v1::ImportTableRequest> request = Parse<v1::ImportTableRequest>(stream);
     if (request == nullptr) return;
     engine.InBackground([&engine, &streams, call = stream.shared_from_this(), import, request] {
@@ -240,7 +216,7 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams,
     ServeImport(engine, streams, call, std::make_shared<Import>());
   };
   return {
-      {"CreateTable", Single(engine, Queue<CreateTable, v1::CreateTableRequest>)},
+      {"CreateTable", Single(engine, ServeCreate)},
       {"GetTable", Single(engine, Describe<v1::GetTableRequest, GetTable>)},
       {"ListTables", Single(engine, Describe<v1::ListTablesRequest, ListTables>)},
       {"DropTable", Single(engine, Queue<DropTable, v1::DropTableRequest>)},

@@ -82,4 +82,15 @@ absl::Status ReadTrailer(File& file, google::protobuf::MessageLite& message) {
   return Damaged(file, start, "it is cut short, or its index fails its checksum");
 }
 
+std::string Framed(FileHeader::Magic magic, const google::protobuf::MessageLite& message) {
+  const FileHeader header = FileHeader::New(magic);
+  return Trailer(message).insert(0, reinterpret_cast<const char*>(&header), sizeof header);
+}
+
+absl::Status ReadFramed(File& file, FileHeader::Magic magic,
+                        google::protobuf::MessageLite& message) {
+  RETURN_IF_ERROR(FileHeader::Read(file, magic).status());
+  return ReadTrailer(file, message);
+}
+
 }  // namespace embedserve::server

@@ -38,4 +38,9 @@ struct FileHeader {
 std::string Trailer(const google::protobuf::MessageLite& message);
 absl::Status ReadTrailer(File& file, google::protobuf::MessageLite& message);
 
+// A whole file that is a header and such a message.
+std::string Framed(FileHeader::Magic magic, const google::protobuf::MessageLite& message);
+absl::Status ReadFramed(File& file, FileHeader::Magic magic,
+                        google::protobuf::MessageLite& message);
+
 }  // namespace embedserve::server

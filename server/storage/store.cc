@@ -113,8 +113,7 @@ absl::StatusOr<format::Root> Store::ReadOrCreateRoot() {
     return root;
   }
   RETURN_IF_ERROR(file.status());
-  RETURN_IF_ERROR(FileHeader::Read(**file, kRootMagic).status());
-  RETURN_IF_ERROR(ReadTrailer(**file, root));
+  RETURN_IF_ERROR(ReadFramed(**file, kRootMagic, root));
   return root;
 }
 
@@ -149,9 +148,7 @@ absl::Status Store::PublishRoot(const format::Root& root) {
 }
 
 absl::Status Store::DraftRoot(const format::Root& root) const {
-  const FileHeader header = FileHeader::New(kRootMagic);
-  const std::string bytes =
-      Trailer(root).insert(0, reinterpret_cast<const char*>(&header), sizeof header);
+  const std::string bytes = Framed(kRootMagic, root);
   return WriteDraft(files_, options_.folder / "root", std::as_bytes(std::span(bytes)));
 }
 
@@ -216,9 +213,9 @@ void Store::Describe(v1::GetStatusResponse& status) const {
   status.set_durability(AbslUnparseFlag(options_.durability));
   status.set_epoch(ledger_.epoch());
   if (options_.durability != Durability::kSnapshot) {
-    status.set_log_bytes(writer_.cost() - committed_cost_);
+    status.set_log_bytes(status.log_bytes() + writer_.cost() - committed_cost_);
   }
-  status.set_write_failure(std::string(log_->health().message()));
+  if (!health().ok()) status.set_write_failure(std::string(health().message()));
 }
 
 bool Store::CheckpointIsDue(absl::Time now) const {

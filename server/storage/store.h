@@ -50,6 +50,7 @@ class Store {
   // As Ledger::Recall, for a write that is not under way.
   absl::StatusOr<std::optional<int64_t>> Recall(const v1::WriteId& id) const;
   absl::StatusOr<v1::ListSnapshotsResponse> ListSnapshots() const;
+  // Adds its part.
   void Describe(v1::GetStatusResponse& status) const;
   bool CheckpointIsDue(absl::Time now) const;
   uint64_t epoch() const { return ledger_.epoch(); }

@@ -188,6 +188,11 @@ bool Writer::TryBetweenRecords(absl::FunctionRef<void()> work) {
   return true;
 }
 
+Mark Writer::End() {
+  const absl::MutexLock ordering(&ordering_);
+  return mark_;
+}
+
 void Writer::Rewrite(Mark mark) {
   mark_ = mark;
   if (replication_ != nullptr) replication_->Rewritten(mark);

@@ -53,6 +53,9 @@ class Writer {
   // applied.
   void Watch(SnapshotWriter* snapshot) { snapshot_ = snapshot; }
 
+  // The end of the log, from outside.
+  Mark End();
+
   // What replaying every write so far would cost, in bytes of log. A small write counts for more.
   int64_t cost() const { return cost_; }
 

@@ -161,6 +161,11 @@ absl::Status CheckTableName(absl::string_view name, bool of_share) {
   return Invalid("table ", Quoted(name), ": share is not for callers");
 }
 
+absl::Status CheckWhole(const v1::Table& table) {
+  RETURN_IF_ERROR(CheckName("table", table.name()));
+  return CheckTableName(table.name(), table.has_share());
+}
+
 absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table) {
   RETURN_IF_ERROR(CheckTableName(table.name(), table.has_share()));
   const absl::Status status = Complete(table);

@@ -11,6 +11,8 @@ namespace embedserve::server {
 absl::Status CheckName(absl::string_view what, absl::string_view name);
 // A share's name has a generation, and no other table's has.
 absl::Status CheckTableName(absl::string_view name, bool of_share);
+// Fails if a caller's definition is that of a share.
+absl::Status CheckWhole(const v1::Table& table);
 
 // `table` with every default filled in, so that equal meanings give equal messages.
 absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table);

@@ -13,6 +13,15 @@ namespace embedserve::server {
 // Fills a table that nobody else can see yet.
 class Import {
  public:
+  // What a cluster's import has in common with this. `existing` is any table of that name.
+  static absl::StatusOr<v1::Table> Define(const v1::ImportTableRequest& first,
+                                          const v1::Table* existing);
+  // How many rows the message has, if they may follow `filled` others.
+  static absl::StatusOr<int64_t> CountRows(const v1::ImportTableRequest& request,
+                                           const v1::Table& definition, int64_t filled);
+  static absl::Status Written(const v1::Table& existing);
+  static absl::Status Unfinished();
+
   // Takes the stream's next message.
   absl::Status Add(const v1::ImportTableRequest& request, const Catalog& catalog);
 
@@ -24,7 +33,7 @@ class Import {
  private:
   absl::Status Begin(const v1::ImportTableRequest& request, const Catalog& catalog);
   // The ids of the message's rows.
-  absl::StatusOr<Ids> NextIds(const v1::ImportTableRequest& request, Arena& arena) const;
+  Ids NextIds(int64_t count, Arena& arena) const;
   absl::StatusOr<Ids> NewKeys(const v1::ImportTableRequest& request, Arena& arena) const;
 
   v1::Table definition_;

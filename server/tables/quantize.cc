@@ -29,42 +29,56 @@ absl::StatusOr<v1::Table> DefineCopy(v1::Table table, const v1::QuantizeTableReq
   return CompleteDefinition(std::move(table));
 }
 
+bool IsQuantized(const v1::Table& table) { return kernels::IsQuantized(ShapeOf(table).dtype); }
+
+absl::Status CheckPlace(const v1::QuantizeTableRequest& request, const v1::Table& source,
+                        const v1::Table& replaced) {
+  const auto exists = [&](absl::string_view why) {
+    return absl::AlreadyExistsError(absl::StrCat("table ", Quoted(replaced.name()), ": ", why));
+  };
+  if (!IsQuantized(replaced)) {
+    return exists("it exists and is not quantised, so it is never replaced; choose another name");
+  }
+  RETURN_IF_ERROR(CheckSameShape(replaced, source));
+  if (request.replace()) return absl::OkStatus();
+  return exists("it exists; ask to replace it, or choose another name");
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<QuantizeTable>> QuantizeTable::Prepare(
-    const v1::QuantizeTableRequest& request, const Catalog& /*catalog*/) {
+absl::Status QuantizeTable::Check(const v1::QuantizeTableRequest& request) {
   const v1::Dtype dtype = request.dtype();
   if (dtype != v1::DTYPE_UNSPECIFIED && dtype != v1::DTYPE_INT8 && dtype != v1::DTYPE_INT4) {
     return Invalid("dtype is ", DtypeName(dtype), ", but must be int8 or int4");
   }
   const bool of_share = GenerationOfShare(request.table()) > 0;
-  RETURN_IF_ERROR(Prefixed(CheckTableName(request.into(), of_share), "into: "));
+  return Prefixed(CheckTableName(request.into(), of_share), "into: ");
+}
+
+absl::StatusOr<std::unique_ptr<QuantizeTable>> QuantizeTable::Prepare(
+    const v1::QuantizeTableRequest& request, const Catalog& /*catalog*/) {
+  RETURN_IF_ERROR(Check(request));
   auto quantize = std::make_unique<QuantizeTable>();
   quantize->request_ = &request;
   quantize->ComesFrom(request);
   return quantize;
 }
 
-absl::Status QuantizeTable::CheckPlace(const Table& source, const Catalog& catalog) {
-  replaced_ = catalog.Find(request_->into()).value_or(nullptr);
-  if (replaced_ == nullptr) return absl::OkStatus();
-  if (!kernels::IsQuantized(replaced_->shape().dtype)) {
-    return replaced_->About(absl::AlreadyExistsError(
-        "it exists and is not quantised, so it is never replaced; choose another name"));
+absl::StatusOr<v1::Table> QuantizeTable::Define(const v1::QuantizeTableRequest& request,
+                                                const v1::Table& source,
+                                                const v1::Table* replaced) {
+  if (IsQuantized(source)) {
+    return Invalid("table ", Quoted(source.name()), ": it is quantised already");
   }
-  RETURN_IF_ERROR(CheckSameShape(replaced_->definition(), source.definition()));
-  if (request_->replace()) return absl::OkStatus();
-  return replaced_->About(
-      absl::AlreadyExistsError("it exists; ask to replace it, or choose another name"));
+  if (replaced != nullptr) RETURN_IF_ERROR(CheckPlace(request, source, *replaced));
+  return DefineCopy(source, request);
 }
 
 absl::Status QuantizeTable::Reserve(const Catalog& catalog, const Lanes& lanes) {
   ASSIGN_OR_RETURN(const TableHandle source, catalog.Find(request_->table()));
-  if (kernels::IsQuantized(source->shape().dtype)) {
-    return source->About(Invalid("it is quantised already"));
-  }
-  RETURN_IF_ERROR(CheckPlace(*source, catalog));
-  ASSIGN_OR_RETURN(v1::Table definition, DefineCopy(source->definition(), *request_));
+  replaced_ = catalog.Find(request_->into()).value_or(nullptr);
+  ASSIGN_OR_RETURN(v1::Table definition, Define(*request_, source->definition(),
+                                                replaced_ ? &replaced_->definition() : nullptr));
   ASSIGN_OR_RETURN(copy_, Table::Allocate(std::move(definition), catalog.shards(), catalog.Load(),
                                           source->extent() / source->layout().partitions()));
   if (source->hashed()) {

@@ -16,6 +16,11 @@ class QuantizeTable final : public Mutation {
   // The request must outlive it.
   static absl::StatusOr<std::unique_ptr<QuantizeTable>> Prepare(
       const v1::QuantizeTableRequest& request, const Catalog& catalog);
+  // The copy's definition, if it may be made. `replaced` is any table that has its name.
+  static absl::StatusOr<v1::Table> Define(const v1::QuantizeTableRequest& request,
+                                          const v1::Table& source, const v1::Table* replaced);
+  // What needs no table.
+  static absl::Status Check(const v1::QuantizeTableRequest& request);
 
   int64_t bytes() const override { return 0; }
   bool Alone() override { return true; }
@@ -26,7 +31,6 @@ class QuantizeTable final : public Mutation {
   static v1::QuantizeTableResponse result() { return {}; }
 
  private:
-  absl::Status CheckPlace(const Table& source, const Catalog& catalog);
   absl::Status CopyRows(const Table& source, const Catalog& catalog, const Lanes& lanes);
 
   const v1::QuantizeTableRequest* request_ = nullptr;

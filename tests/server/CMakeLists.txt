@@ -3,3 +3,4 @@ embedserve_test(server_test
           memory_file_system.cc store_test.cc stored_tables.cc
   LIBRARIES embedserve_rpc embedserve_kernels_cpu spdlog::spdlog
             "$<LINK_LIBRARY:WHOLE_ARCHIVE,embedserve_kernels_cuda_simulated>")
+embedserve_test(balance_test SOURCES balance_test.cc LIBRARIES embedserve_cluster)

@@ -1,0 +1,201 @@
+#include "server/cluster/keeper.h"
+
+#include <spdlog/spdlog.h>
+
+#include <filesystem>
+#include <utility>
+
+#include "proto/status.h"
+
+namespace embedserve::server {
+namespace {
+
+constexpr absl::Duration kSoon = absl::Milliseconds(2);
+constexpr absl::Duration kLater = absl::Milliseconds(100);
+
+bool IsListed(const state::Cell& record, MemberId member) {
+  return record.primary() == member || Has(record.backups(), member);
+}
+
+bool IsWanted(const state::Plan::Cell& plan, MemberId member) {
+  return Has(plan.members(), member) || Has(plan.followers(), member);
+}
+
+Path TrashOf(Path folder) { return folder += ".removed"; }
+
+}  // namespace
+
+const char* RoleOf(const View& view, const Cell& cell, MemberId self) {
+  const state::Cell& record = view.cells[cell.index()].value;
+  const state::Plan::Cell& plan = view.plan->cells(cell.index());
+  if (cell.primary() != nullptr) return "primary";
+  if (Has(record.backups(), self)) return "backup";
+  if (Has(record.followers(), self)) return "follower";
+  return IsWanted(plan, self) || record.primary() == self ? "joining" : "leaving";
+}
+
+CellHandle Keeper::cell() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return cell_;
+}
+
+std::string Keeper::problem() const {
+  const absl::ReaderMutexLock lock(&mutex_);
+  return problem_;
+}
+
+void Keeper::Report(const absl::Status& status) {
+  const absl::MutexLock lock(&mutex_);
+  const bool is_new = !status.ok() && problem_ != status.message();
+  problem_ = std::string(status.message());
+  if (is_new) spdlog::error("cell {}: {}", index_, problem_);
+}
+
+absl::Status Keeper::Recover() {
+  std::error_code ignored;
+  std::filesystem::remove_all(TrashOf(folder()), ignored);
+  const auto root = PosixFileSystem().Open(folder() / "root", FileSystem::Mode::kRead);
+  return absl::IsNotFound(root.status()) ? absl::OkStatus() : Open();
+}
+
+absl::Status Keeper::Open() {
+  EngineOptions options = site_.engines;
+  options.storage.folder = folder();
+  ASSIGN_OR_RETURN(CellHandle cell, Cell::Open(index_, std::move(options)));
+  const absl::MutexLock lock(&mutex_);
+  cell_ = std::move(cell);
+  return absl::OkStatus();
+}
+
+absl::Status Keeper::Remove() {
+  mutex_.Lock();
+  CellHandle cell = std::exchange(cell_, nullptr);
+  mutex_.Unlock();
+  cell->Resign();
+  cell->replica().AcceptFrom(Replica::kNoTerm);
+  cell->engine().Drain(absl::InfinitePast());
+  while (cell.use_count() > 1) absl::SleepFor(kSoon);  // An engine cannot end on its own threads.
+  cell.reset();
+  RETURN_IF_ERROR(PosixFileSystem().Rename(folder(), TrashOf(folder())));
+  RETURN_IF_ERROR(PosixFileSystem().SyncFolder(folder().parent_path()));
+  spdlog::info("cell {}: removed its copy, as others have it", index_);
+  return Recover();
+}
+
+void Keeper::Notice() {
+  const ViewHandle view = site_.registry.view();
+  const absl::MutexLock lock(&mutex_);
+  woken_ = true;
+  const bool concerned = cell_ != nullptr || IsWanted(view->plan->cells(index_), site_.self.id());
+  if (concerned && !stopping_ && !thread_.joinable()) thread_ = std::jthread([this] { Run(); });
+}
+
+void Keeper::Wake() {
+  const absl::MutexLock lock(&mutex_);
+  woken_ = true;
+}
+
+void Keeper::Stop() {
+  mutex_.Lock();
+  stopping_ = woken_ = true;
+  std::jthread thread = std::move(thread_);
+  mutex_.Unlock();
+  thread = {};
+  if (const CellHandle held = cell()) {
+    held->Resign();
+    held->replica().AcceptFrom(Replica::kNoTerm);
+  }
+}
+
+void Keeper::Run() {
+  const absl::MutexLock lock(&mutex_);
+  while (!stopping_) {
+    woken_ = false;
+    mutex_.Unlock();
+    const absl::Duration pause = Step(site_.registry.view());
+    mutex_.Lock();
+    mutex_.AwaitWithTimeout(absl::Condition(&woken_), pause);
+  }
+}
+
+absl::Duration Keeper::Step(const ViewHandle& latest) {
+  const View& view = *latest;
+  const auto& [record, revision] = view.cells[index_];
+  const MemberId self = site_.self.id();
+  if (intent_ && intent_->revision == revision && intent_->plan_revision == view.plan.revision) {
+    // The plan is a condition too, so that no server becomes a backup as it removes its copy.
+    const Keys& keys = site_.registry.keys();
+    Transaction change;
+    change.If(keys.cell(index_), revision).If(keys.plan(), view.plan.revision);
+    change.Put(keys.cell(index_), intent_->record);
+    const bool known = site_.registry.etcd().Commit(change).ok() && site_.registry.Read().ok();
+    return known ? absl::ZeroDuration() : kLater;
+  }
+  intent_.reset();
+
+  const bool wanted = IsWanted(view.plan->cells(index_), self);
+  if (cell() == nullptr) {
+    if (!wanted) return absl::InfiniteDuration();
+    // An empty copy must never pass for one that has every write.
+    Report(IsListed(record, self)
+               ? absl::DataLossError(absl::StrCat(folder().string(), " is missing"))
+               : Open());
+    return cell() == nullptr ? absl::Seconds(1) : absl::ZeroDuration();
+  }
+  if (!wanted && !IsListed(record, self)) {
+    Report(Remove());
+    return absl::ZeroDuration();
+  }
+  const CellHandle held = cell();
+  housekeeping_.Step(latest, held);
+  const bool leads = record.primary() == self && record.incarnation() == site_.self.incarnation();
+  return leads ? Lead(view, *held) : Follow(view, *held);
+}
+
+void Keeper::Intend(const View& view, state::Cell record) {
+  intent_ = {std::move(record), view.cells[index_].revision, view.plan.revision};
+}
+
+// The other backups may have more or less of what was not acknowledged, so they join anew.
+void Keeper::Claim(const View& view) {
+  state::Cell record = view.cells[index_].value;
+  record.set_term(record.term() + 1);
+  record.set_primary(site_.self.id());
+  record.set_incarnation(site_.self.incarnation());
+  record.clear_backups();
+  Intend(view, std::move(record));
+}
+
+absl::Duration Keeper::Follow(const View& view, Cell& cell) {
+  const auto& [record, revision] = view.cells[index_];
+  const MemberId self = site_.self.id();
+  if (cell.primary() != nullptr) spdlog::warn("cell {}: another server has taken over", index_);
+  cell.Resign();
+  if (site_.leaving) {
+    cell.replica().AcceptFrom(Replica::kNoTerm);
+    return kLater;
+  }
+  const auto& planned = view.plan->cells(index_).members();
+  const bool eligible = revision == 0 ? !planned.empty() && planned[0] == self
+                                      : IsListed(record, self) && !view.IsServed(index_);
+  if (!eligible || !view.IsAlive(self) || !site_.registry.etcd().reachable() ||
+      !cell.health().ok() || !cell.engine().catalog().available().ok()) {
+    unserved_since_.reset();
+    cell.replica().AcceptFrom(record.term());
+    return kLater;
+  }
+  cell.replica().AcceptFrom(record.term() + 1);
+  if (!unserved_since_) unserved_since_ = Uptime();
+  if (Has(record.backups(), self) && cell.replica().IsBound()) return 10 * kSoon;
+  // A primary that has started again lets a backup go first: its own disk may have lost writes.
+  const auto runs = [&](MemberId member) { return view.IsAlive(member); };
+  if (record.primary() == self && std::ranges::any_of(record.backups(), runs) &&
+      Uptime() < *unserved_since_ + 2 * kPromise) {
+    return kLater;
+  }
+  unserved_since_.reset();
+  Claim(view);
+  return absl::ZeroDuration();
+}
+
+}  // namespace embedserve::server

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/base/thread_annotations.h"
+#include "absl/synchronization/mutex.h"
+#include "server/cluster/cell.h"
+#include "server/cluster/housekeeping.h"
+#include "server/cluster/membership.h"
+
+namespace embedserve::server {
+
+// What the keepers of one server share.
+struct Site {
+  Registry& registry;
+  Peers& peers;
+  const Membership& self;
+  const EngineOptions engines;        // With the folder that has the cells' folders.
+  std::atomic<bool> leaving = false;  // It is handing its cells over, to stop.
+};
+
+// Makes this server's part in one cell what etcd says: opens and removes its copy, leads or
+// follows, takes over and hands over. It is the only writer of the cell's key from this server.
+//
+// All that is safe rests on two rules. Only the primary changes who the backups are, and it waits
+// for every one that the key could name. Only a backup takes over, once its promise has run out.
+class Keeper {
+ public:
+  Keeper(Site& site, int index) : site_(site), index_(index) {}
+  ~Keeper() { Stop(); }
+
+  // Opens the copy that is on the disk, if there is one.
+  absl::Status Recover();
+  // Has it look at the view, on a thread that it starts once there is something to do.
+  void Notice();
+  // Resigns for good.
+  void Stop();
+
+  // These two are thread-safe. Null if this server has no copy.
+  CellHandle cell() const;
+  std::string problem() const;
+
+ private:
+  // A change to the cell's key that may or may not have been made.
+  struct Intent {
+    state::Cell record;
+    int64_t revision;
+    int64_t plan_revision;
+  };
+
+  void Wake();
+  void Run();
+  // Each returns how soon it wants to be called again.
+  absl::Duration Step(const ViewHandle& latest);
+  absl::Duration Lead(const View& view, Cell& cell);
+  absl::Duration Follow(const View& view, Cell& cell);
+
+  void Aim(const View& view, Primary& primary, const std::vector<MemberId>& joining) const;
+  state::Cell Revised(const View& view, const Primary::Health& health) const;
+  std::optional<MemberId> Successor(const View& view, const Cell& cell,
+                                    const Primary::Health& health) const;
+  void Intend(const View& view, state::Cell record);
+  void Claim(const View& view);
+  absl::Status Open();
+  absl::Status Remove();
+  void Report(const absl::Status& status);
+  Path folder() const { return site_.engines.storage.folder / std::to_string(index_); }
+
+  Site& site_;
+  const int index_;
+  std::optional<Intent> intent_;
+  std::optional<absl::Duration> unserved_since_;
+  Housekeeping housekeeping_;
+
+  mutable absl::Mutex mutex_;
+  CellHandle cell_ ABSL_GUARDED_BY(mutex_);
+  std::string problem_ ABSL_GUARDED_BY(mutex_);
+  bool woken_ ABSL_GUARDED_BY(mutex_) = false;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::jthread thread_;
+};
+
+// "primary", "backup" and so on, as in DescribeClusterResponse.
+const char* RoleOf(const View& view, const Cell& cell, MemberId self);
+
+}  // namespace embedserve::server
