@@ -11,13 +11,13 @@ class Authority:
         self.folder = Path(folder)
         self.ca, self._key = self._make(name)
 
-    def issue(self, name):
-        """A certificate that serves and calls on loopback, and its key."""
+    def issue(self, name, hosts="IP:127.0.0.1,DNS:localhost"):
+        """A certificate that serves and calls as `hosts`, and its key."""
         return self._make(
             name,
             *("-CA", self.ca, "-CAkey", self._key),
             *("-addext", "basicConstraints=critical,CA:FALSE"),
-            *("-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"),
+            *("-addext", f"subjectAltName={hosts}"),
         )
 
     def _make(self, name, *options):

@@ -122,7 +122,7 @@ class Cluster:
         """Moves all cells off `server`, which keeps running."""
         self.service().call("DrainServer", address=server.address, undo=undo)
         if not undo:
-            self.await_state(lambda state: not self._listing(state, server).copies)
+            self.await_state(lambda state: not self.listing(state, server).copies)
         self.settle()
 
     def await_state(self, condition, server=None):
@@ -150,7 +150,7 @@ class Cluster:
         return self.await_state(self._settled)
 
     @staticmethod
-    def _listing(state, server):
+    def listing(state, server):
         return next(listed for listed in state.servers if listed.address == server.address)
 
     def _served(self, state):

@@ -12,8 +12,8 @@ BUILD = Path(os.environ["EMBEDSERVE_BUILD"])
 _RESERVED = []
 
 
-def wait_until(condition, explain=lambda: ""):
-    deadline = time.monotonic() + 60
+def wait_until(condition, explain=lambda: "", seconds=60):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, explain()
         time.sleep(0.05)
