@@ -104,6 +104,12 @@ unpack_package() (
   apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$2" && dpkg-deb --extract ./*.deb .
 )
 
+# Puts Helm, Kubernetes's control plane and Docker Compose on PATH, for the tests of deploy/.
+need_deploy_tools() {
+  need_conda_env deploy kubernetes-server=1 kubernetes-helm=4 docker-compose=5 &&
+    PATH=$CACHE/deploy/bin:$PATH
+}
+
 # Puts Debian's etcd on PATH. It is only unpacked, since installing it would start a system service.
 need_etcd() {
   command -v etcd >/dev/null && return
