@@ -30,13 +30,13 @@ PROCESSES.set_forkserver_preload(["torch", "torch._dynamo"])
 
 class Server:
     def __init__(self, address: str, pid: int) -> None:
-        self.address, self._pid = address, pid
+        self.address, self.pid = address, pid
         self.stub = Stub(address)
         self.client = embedserve.connect(address)
 
     def memory(self, field: str = "VmRSS") -> int:
         """Resident bytes now, or with "VmHWM" at their peak."""
-        status = Path(f"/proc/{self._pid}/status").read_text()
+        status = Path(f"/proc/{self.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0]) << 10
 
     @contextlib.contextmanager
@@ -49,13 +49,13 @@ class Server:
 
 
 @contextlib.contextmanager
-def start(durability: str = "snapshot") -> Iterator[Server]:
+def start(durability: str = "snapshot", *flags: str) -> Iterator[Server]:
     """Unlike `embedserve.local_server`, this can run any build, and tells its memory."""
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as output:
         command = [
             *(str(options.server or options.build / "bin/embedserve"), "--listen=127.0.0.1:0"),
             *(f"--data_dir={folder}/data", f"--devices={options.devices}"),
-            *(f"--durability={durability}", "--checkpoint_interval=24h"),
+            *(f"--durability={durability}", "--checkpoint_interval=24h", *flags),
         ]
         with subprocess.Popen(command, stderr=output) as process:
             try:
