@@ -1,4 +1,5 @@
 // Samples. One from a split table is merged, and any other is left to one cell.
+#include <algorithm>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -11,6 +12,9 @@
 
 namespace embedserve {
 namespace {
+
+// A server takes only so many calls in one message.
+constexpr size_t kMostAtOnce = 1024;
 
 int AnyCell(const v1::ClusterMap& map, uint64_t seed) {
   const int cells = map.routes_size();
@@ -80,7 +84,11 @@ absl::Status Draw(std::span<Sample> samples, bool batched, Errand& errand) {
     std::vector<Parcel> parcels;
     for (Sample& sample : samples) sample.Ask(parcels);
     if (parcels.empty()) return absl::OkStatus();
-    errand.Deliver(parcels).IgnoreError();  // Each sample looks at its own.
+    for (size_t first = 0; first < parcels.size(); first += kMostAtOnce) {
+      const size_t count = std::min(parcels.size() - first, kMostAtOnce);
+      // Take comes to the failure before it does to any parcel that was not sent.
+      if (!errand.Deliver(std::span(parcels).subspan(first, count)).ok()) break;
+    }
     for (size_t i = 0; i < samples.size(); ++i) {
       const absl::Status status = samples[i].Take(parcels);
       RETURN_IF_ERROR(batched ? AboutRequest(i, status) : status);

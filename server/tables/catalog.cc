@@ -19,8 +19,13 @@ std::shared_ptr<const TableNames> Catalog::Names() const {
 }
 
 absl::Status Catalog::CheckLive(const Table& table) const {
-  ASSIGN_OR_RETURN(const TableHandle found, Find(table.definition().name()));
-  if (found.get() == &table) return absl::OkStatus();
+  const absl::StatusOr<TableHandle> found = Find(table.definition().name());
+  if (absl::IsNotFound(found.status()) && table.definition().has_share()) {
+    // Its successor would have another generation in its name.
+    return table.About(absl::AbortedError("it was dropped or replaced while this write waited"));
+  }
+  RETURN_IF_ERROR(found.status());
+  if (found->get() == &table) return absl::OkStatus();
   return table.About(absl::AbortedError("it was replaced while this write waited"));
 }
 

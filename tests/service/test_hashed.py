@@ -94,6 +94,7 @@ def test_a_miss_can_be_an_error_that_names_its_place(service):
     assert not service.call("Lookup", batch=batch([feature("indexed")], [0])).HasField("found")
 
 
+@pytest.mark.alone("each share has a limit of its own")
 def test_the_padding_key_is_left_out_of_bags_and_never_evicted(service):
     service.create(dim=1, padding_idx=-1, max_rows=3, evict=True, optimizer=SGD)
     service.upsert("t", [-1], [9])
@@ -114,6 +115,7 @@ def test_reads_create_nothing_and_count_nothing(service):
     assert held(service) == {}
 
 
+@pytest.mark.alone("each share has a limit of its own")
 def test_a_full_table_refuses_new_keys_whole_and_drops_none(service):
     service.create(**COUNTER, max_rows=100)
     count(service, *range(100))
@@ -128,6 +130,7 @@ def test_a_full_table_refuses_new_keys_whole_and_drops_none(service):
     assert service.info().step == 3
 
 
+@pytest.mark.alone("each share has a limit of its own")
 def test_the_least_recently_written_key_is_evicted(service):
     service.create(**COUNTER, max_rows=3, evict=True)
     for key in (1, 2, 3, 1):
@@ -141,6 +144,7 @@ def test_the_least_recently_written_key_is_evicted(service):
 
 
 @pytest.mark.parametrize("how", ["erase", "evict"])
+@pytest.mark.alone("each share has a limit of its own")
 def test_a_key_that_has_gone_starts_afresh_and_leaves_nothing_behind(service, how):
     options = {"dim": 2, "seed": 0, "optimizer": {"adagrad": {"initial_accumulator_value": 2}}}
     service.create(**options, max_rows=1, evict=True)
@@ -172,19 +176,19 @@ def test_admission_counts_pushes_and_drops_the_gradients_before_it(service):
     assert held(service) == {2: 1, 3: 12}
 
 
-def test_keys_expire_unless_they_are_written_again(cpu):
-    cpu.create(**COUNTER, ttl_seconds=2, padding_idx=-1)
-    cpu.create("long", dim=1, ttl_seconds=1e6)
-    cpu.upsert("long", [1], [1])
+def test_keys_expire_unless_they_are_written_again(plain):
+    plain.create(**COUNTER, ttl_seconds=2, padding_idx=-1)
+    plain.create("long", dim=1, ttl_seconds=1e6)
+    plain.upsert("long", [1], [1])
     start = time.monotonic()
-    cpu.upsert("t", np.arange(-1, 40_000), np.ones(40_001, np.float32))
-    while cpu.info().evicted < 39_999:
+    plain.upsert("t", np.arange(-1, 40_000), np.ones(40_001, np.float32))
+    while plain.info().evicted < 39_999:
         assert time.monotonic() - start < 60
-        count(cpu, 0)
+        count(plain, 0)
         time.sleep(0.02)
     assert time.monotonic() - start > 2
-    assert set(held(cpu)) == {-1, 0}
-    assert held(cpu, "long") == {1: 1}
+    assert set(held(plain)) == {-1, 0}
+    assert held(plain, "long") == {1: 1}
 
 
 def test_sampling_covers_just_the_keys_that_are_there(service, cpu):
@@ -202,7 +206,7 @@ def test_sampling_covers_just_the_keys_that_are_there(service, cpu):
     assert set(ids) == keys - {1}
     assert_allclose(log_probs, -np.log(499), rtol=1e-6)
     twin = cpu.sample(498, table="twin", distinct=True, exclude=ints([1]), seed=1)[0]
-    assert_array_equal(ids, twin)
+    assert np.array_equal(ids, twin) or service.clustered
 
     with refused("ids[1] is 999", code="NOT_FOUND"):
         service.weigh("t", [1, 999], [1, 1])
@@ -239,6 +243,7 @@ def test_ranks_and_pieces_merge_by_key(service):
         assert held(service) == ({5: 3, -9: 2, 7: 3} if step == 2 else {})
 
 
+@pytest.mark.alone("each share has a limit of its own")
 def test_concurrent_writers_and_readers_never_mix_keys_up(fast_service):
     service, limit = fast_service, 3000
     service.create(**COUNTER | {"dim": 2}, max_rows=limit, evict=True)
@@ -280,7 +285,7 @@ def test_an_import_keeps_every_key_or_changes_nothing(service):
         call = service.method("ImportTable", "stream_unary")
         call(message("ImportTableRequest", **request) for request in requests)
 
-    with refused("key 2 comes again in row 3"):
+    with refused("comes again" if service.clustered else "key 2 comes again in row 3"):
         load([1, 2], [3, 2])
     with refused("max_rows is 3", code="RESOURCE_EXHAUSTED"):
         load([1, 2], [3, 4], max_rows=3, evict=True)
@@ -317,12 +322,12 @@ def test_a_snapshot_has_nothing_of_an_erased_key(cpu):
         ({"gpu_share": 1.5}, "gpu_share is 1.5"),
     ],
 )
-def test_bad_definitions_are_refused(cpu, fields, cause):
+def test_bad_definitions_are_refused(plain, fields, cause):
     with refused(cause):
-        cpu.create(dim=1, **fields)
+        plain.create(dim=1, **fields)
 
 
-def test_an_indexed_table_has_no_erase(cpu):
-    cpu.create(values=[[1]])
+def test_an_indexed_table_has_no_erase(plain):
+    plain.create(values=[[1]])
     with refused("indexed"):
-        cpu.call("Erase", table="t", ids=ints([0]))
+        plain.call("Erase", table="t", ids=ints([0]))

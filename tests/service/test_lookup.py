@@ -153,19 +153,19 @@ def test_a_lookup_keeps_the_sign_of_zero(service):
         ({"features": [feature("t", bags=-1), feature("t")]}, "features[0].bags is -1"),
     ],
 )
-def test_bad_batches_are_refused(cpu, fields, cause):
-    cpu.create(values=T)
+def test_bad_batches_are_refused(plain, fields, cause):
+    plain.create(values=T)
     with refused(cause):
-        cpu.call("Lookup", batch=batch([feature("t", "sum")], [0, 1]) | fields)
-    assert cpu.lookup("t", [3]).tolist() == [[7, 8]]
+        plain.call("Lookup", batch=batch([feature("t", "sum")], [0, 1]) | fields)
+    assert plain.lookup("t", [3]).tolist() == [[7, 8]]
 
 
-def test_a_small_request_for_a_huge_reply_is_refused(cpu):
-    cpu.create(rows=1, dim=8192)
+def test_a_small_request_for_a_huge_reply_is_refused(plain):
+    plain.create(rows=1, dim=8192)
     with refused("reply bytes", code="RESOURCE_EXHAUSTED"):
-        cpu.lookup("t", [0] * 40_000)
+        plain.lookup("t", [0] * 40_000)
     with refused("selected values", code="RESOURCE_EXHAUSTED"):
-        cpu.lookup("t", [0] * 10_000, [10_000], select=[0] * 10_000)
+        plain.lookup("t", [0] * 10_000, [10_000], select=[0] * 10_000)
 
 
 def test_large_replies_and_pushes_work_on_default_settings(fast_service):

@@ -105,28 +105,28 @@ def test_huge_gradients_leave_everything_finite(service, kind):
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
-def test_a_value_that_is_not_finite_refuses_the_whole_write(cpu, bad, dtype):
-    cpu.create(values=[[1], [2]], padding_idx=1, optimizer=SGD)
+def test_a_value_that_is_not_finite_refuses_the_whole_write(plain, bad, dtype):
+    plain.create(values=[[1], [2]], padding_idx=1, optimizer=SGD)
     with refused('table "t": gradients[1]'):
-        cpu.push("t", [0, 1], np.array([1, bad], dtype))
+        plain.push("t", [0, 1], np.array([1, bad], dtype))
     with refused('table "t": rows[1]'):
-        cpu.upsert("t", [0, 1], np.array([5, bad], dtype))
-    assert (cpu.scan().tolist(), cpu.info().step) == ([[1], [2]], 0)
+        plain.upsert("t", [0, 1], np.array([5, bad], dtype))
+    assert (plain.scan().tolist(), plain.info().step) == ([[1], [2]], 0)
 
 
-def test_bad_pushes_are_refused(cpu):
-    cpu.create(**zeros(4, 2), optimizer=SGD)
-    cpu.create("frozen", **zeros(4, 2))
+def test_bad_pushes_are_refused(plain):
+    plain.create(**zeros(4, 2), optimizer=SGD)
+    plain.create("frozen", **zeros(4, 2))
     with refused("3 values, but 4 are needed"):
-        cpu.push("t", [0, 1], [1, 1, 1])
+        plain.push("t", [0, 1], [1, 1, 1])
     with refused("shape [2, 3]"):
-        cpu.push("t", [0, 1, 2], np.ones((2, 3), np.float32))
+        plain.push("t", [0, 1, 2], np.ones((2, 3), np.float32))
     with refused("POOLING_MAX"):
-        cpu.push("t", [0], [1, 1], [1], "max")
+        plain.push("t", [0], [1, 1], [1], "max")
     with refused("learning_rate is -1"):
-        cpu.push("t", [0], [1, 1], lr=-1)
+        plain.push("t", [0], [1, 1], lr=-1)
     with refused('"frozen"', code="FAILED_PRECONDITION"):
         request = batch([feature("t"), feature("frozen")], [0, 0])
-        cpu.call("Push", batch=request, gradients=floats([1] * 4))
-    assert not cpu.scan().any()
-    assert cpu.info().step == 0
+        plain.call("Push", batch=request, gradients=floats([1] * 4))
+    assert not plain.scan().any()
+    assert plain.info().step == 0

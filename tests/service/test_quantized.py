@@ -44,23 +44,23 @@ def test_an_import_an_upsert_a_copy_and_a_restore_give_the_same_bits(service, dt
         assert_array_equal(service.scan(name), expected)
 
 
-def test_only_a_quantised_table_is_replaced_and_only_on_request(cpu):
-    cpu.create(values=[[1, 1]])
-    cpu.call("QuantizeTable", table="t", into="q")
-    cpu.upsert("t", [0], [2, 2])
+def test_only_a_quantised_table_is_replaced_and_only_on_request(plain):
+    plain.create(values=[[1, 1]])
+    plain.call("QuantizeTable", table="t", into="q")
+    plain.upsert("t", [0], [2, 2])
     with refused("ask to replace", code="ALREADY_EXISTS"):
-        cpu.call("QuantizeTable", table="t", into="q")
+        plain.call("QuantizeTable", table="t", into="q")
     with refused("never replaced", code="ALREADY_EXISTS"):
-        cpu.call("QuantizeTable", table="t", into="t", replace=True)
-    cpu.create("other", dim=2)
+        plain.call("QuantizeTable", table="t", into="t", replace=True)
+    plain.create("other", dim=2)
     with refused("is 1 x 2, but the new one is hashed", code="ALREADY_EXISTS"):
-        cpu.call("QuantizeTable", table="other", into="q", replace=True)
+        plain.call("QuantizeTable", table="other", into="q", replace=True)
     with refused("quantised already"):
-        cpu.call("QuantizeTable", table="q", into="r")
+        plain.call("QuantizeTable", table="q", into="r")
     with refused("must be int8 or int4"):
-        cpu.call("QuantizeTable", table="t", into="r", dtype="DTYPE_FLOAT16")
+        plain.call("QuantizeTable", table="t", into="r", dtype="DTYPE_FLOAT16")
     with refused("can have no optimizer"):
-        cpu.create("r", rows=1, dim=1, dtype="DTYPE_INT8", optimizer={"sgd": {}})
-    assert cpu.scan("q").tolist() == [[1, 1]]
-    cpu.call("QuantizeTable", table="t", into="q", replace=True)
-    assert cpu.scan("q").tolist() == [[2, 2]]
+        plain.create("r", rows=1, dim=1, dtype="DTYPE_INT8", optimizer={"sgd": {}})
+    assert plain.scan("q").tolist() == [[1, 1]]
+    plain.call("QuantizeTable", table="t", into="q", replace=True)
+    assert plain.scan("q").tolist() == [[2, 2]]

@@ -70,21 +70,23 @@ def test_inclusion_frequencies_without_replacement(fast_service):
     assert_shares(np.array([reply.ids.ints for reply in replies]), [0.3583, 0.6889, 0.9528, 1])
 
 
+@pytest.mark.alone("it is about one large tree")
 def test_only_the_last_of_many_weights(fast_service, source):
     weights = np.zeros(2**24 + 2, np.float32)
     weights[-1] = 1
     assert set(fast_service.sample(9, **source(fast_service, weights))[0]) == {2**24 + 1}
 
 
+@pytest.mark.alone("it is about one large tree")
 def test_sums_do_not_stall_at_two_to_the_24(fast_service, source):
     fields = source(fast_service, np.repeat(np.float32([2, 1]), 2**23))
     assert_shares(fast_service.sample(100_000, seed=1, **fields)[0] >> 23, [2 / 3, 1 / 3])
 
 
 @pytest.mark.parametrize("weights", [[1, np.nan], [1, np.inf], [1, -1], [0, 0]])
-def test_bad_weights_are_refused(cpu, source, weights):
+def test_bad_weights_are_refused(plain, source, weights):
     with refused("weight"):
-        cpu.sample(1, **source(cpu, weights))
+        plain.sample(1, **source(plain, weights))
 
 
 def test_a_table_is_uniform_without_its_padding_until_it_has_weights(service):
@@ -132,6 +134,7 @@ def test_jagged_weights_give_positions_within_each_row(service):
 
 
 @pytest.mark.parametrize("distinct", [False, True])
+@pytest.mark.alone("a split table's draws depend on its shares")
 def test_a_seed_gives_the_same_draws_everywhere(service, cpu, distinct):
     weights = np.random.default_rng(0).random(3000) ** 8
     weighted(cpu, weights, "a", partitions=5)
@@ -157,12 +160,12 @@ def test_a_seed_gives_the_same_draws_everywhere(service, cpu, distinct):
         ({"weights": floats([1]), "lengths": ints([2])}, "lengths[0] is 2"),
     ],
 )
-def test_bad_requests_are_refused(cpu, fields, cause):
-    cpu.create(rows=2, dim=1)
+def test_bad_requests_are_refused(plain, fields, cause):
+    plain.create(rows=2, dim=1)
     with refused(cause):
-        cpu.call("Sample", **{"count": 1} | fields)
+        plain.call("Sample", **{"count": 1} | fields)
 
 
-def test_too_many_draws_are_refused(cpu):
+def test_too_many_draws_are_refused(plain):
     with refused("count", code="RESOURCE_EXHAUSTED"):
-        cpu.sample(2**62, weights=floats([1]))
+        plain.sample(2**62, weights=floats([1]))

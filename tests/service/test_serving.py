@@ -61,6 +61,7 @@ def test_a_write_that_expires_behind_a_slow_one_is_not_applied(tmp_path):
         assert service.info().step == 0
 
 
+@pytest.mark.alone("a write is atomic in each cell")
 def test_readers_see_each_push_wholly_while_draws_mask_weights(service):
     service.create(rows=8, dim=4, initializer={"constant": {}}, optimizer=SGD)
     service.weigh("t", range(8), [1e20] + [1] * 7)
@@ -93,9 +94,9 @@ def exchange(service):
     return call
 
 
-def test_exchange_answers_in_order_and_ends_on_a_failure(cpu):
-    cpu.create(values=T, optimizer=SGD)
-    call = exchange(cpu)
+def test_exchange_answers_in_order_and_ends_on_a_failure(plain):
+    plain.create(values=T, optimizer=SGD)
+    call = exchange(plain)
     first = batch([feature("t")], [0])
     assert call(push={"batch": first, "gradients": floats([1, 1])}).HasField("push")
     assert call(lookup={"batch": first}).lookup.values.floats == [0, 1]
@@ -104,9 +105,9 @@ def test_exchange_answers_in_order_and_ends_on_a_failure(cpu):
         call(lookup={"batch": batch([feature("t")], [9])})
 
 
-def test_bytes_that_are_no_message_are_refused(cpu):
+def test_bytes_that_are_no_message_are_refused(plain):
     with refused("not a valid embedserve.v1.LookupRequest"):
-        cpu.channel.unary_unary("/embedserve.v1.EmbeddingService/Lookup")(b"\xff\xff\xff")
+        plain.channel.unary_unary("/embedserve.v1.EmbeddingService/Lookup")(b"\xff\xff\xff")
 
 
 def test_sigterm_ends_idle_streams_and_finishes_calls_in_flight(tmp_path):

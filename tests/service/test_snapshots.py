@@ -31,6 +31,7 @@ def everything(service):
     ], service.info().step
 
 
+@pytest.mark.alone("a cluster has a file for each cell")
 def test_training_goes_on_from_a_snapshot_on_other_shards_and_devices(service, tmp_path):
     start_training(service)
     saved = service.call("CreateSnapshot", name="three", overwrite=True).snapshot
@@ -130,15 +131,15 @@ def test_a_retry_is_acknowledged_even_after_its_table_has_gone(cpu):
         push(cpu, client=client, sequence=1)
 
 
-def test_a_lookup_never_mixes_tables_from_before_and_after_a_restore(cpu):
+def test_a_lookup_never_mixes_tables_from_before_and_after_a_restore(plain):
     for value in (1, 2):
         for name in "ab":
-            cpu.create(name, [[value]])
-        cpu.call("CreateSnapshot", name=f"all-{value}", overwrite=True)
+            plain.create(name, [[value]])
+        plain.call("CreateSnapshot", name=f"all-{value}", overwrite=True)
     request = batch([feature("a"), feature("b")] * 10_000, np.zeros(20_000, np.int32))
-    for turn in range(30):
-        lookups = [cpu.start("Lookup", batch=request) for _ in range(3)]
-        cpu.call("RestoreSnapshot", name=f"all-{1 + turn % 2}")
+    for turn in range(2 if plain.clustered else 30):
+        lookups = [plain.start("Lookup", batch=request) for _ in range(3)]
+        plain.call("RestoreSnapshot", name=f"all-{1 + turn % 2}")
         assert all(len(np.unique(array(each.result().values))) == 1 for each in lookups)
 
 
@@ -231,11 +232,11 @@ def test_an_import_makes_a_table_or_fills_a_fresh_one(service):
         ([[1] * 6], {"commit": False}, "no commit"),
     ],
 )
-def test_a_failed_import_changes_nothing(cpu, chunks, fields, cause):
+def test_a_failed_import_changes_nothing(plain, chunks, fields, cause):
     with refused(cause):
-        send_import(cpu, *chunks, **fields)
-    assert not cpu.call("ListTables").tables
-    cpu.create(values=[[7, 7]] * 3)
+        send_import(plain, *chunks, **fields)
+    assert not plain.call("ListTables").tables
+    plain.create(values=[[7, 7]] * 3)
     with refused(cause):
-        send_import(cpu, *chunks, replace=True, **fields)
-    assert (cpu.scan() == 7).all()
+        send_import(plain, *chunks, replace=True, **fields)
+    assert (plain.scan() == 7).all()

@@ -43,56 +43,56 @@ def test_pieces_make_one_step_and_a_second_commit_adds_nothing(service, step):
     assert (service.state()[1], service.scan()[1], service.info().step) == (49, -2, 1)
 
 
-def test_a_step_id_that_is_used_again_never_loses_a_step(cpu, step):
-    cpu.create(**ZEROS, optimizer=SGD)
+def test_a_step_id_that_is_used_again_never_loses_a_step(plain, step):
+    plain.create(**ZEROS, optimizer=SGD)
     for sequence in range(2):
-        stage(cpu, step, [0], [1])
-        cpu.call(
+        stage(plain, step, [0], [1])
+        plain.call(
             "CommitStep", step_id=step, pieces=1, write_id={"client": step, "sequence": sequence}
         )
-    assert cpu.scan()[0] == -2
+    assert plain.scan()[0] == -2
     skipped = {
         "vote": {"overflowed": True},
         "pieces": 0,
         "write_id": {"client": step, "sequence": 2},
     }
     for _ in range(2):
-        assert join(cpu, step, 0, 1, **skipped).result().skipped
+        assert join(plain, step, 0, 1, **skipped).result().skipped
     with refused("belongs to another step"):
-        join(cpu, step, 0, 1, write_id={"client": step, "sequence": 3}).result()
+        join(plain, step, 0, 1, write_id={"client": step, "sequence": 3}).result()
 
 
-def test_a_restore_ends_the_steps_that_wait(cpu, step):
-    cpu.call("CreateSnapshot", name="s", overwrite=True)
-    write_id = {"client": step, "epoch": cpu.call("GetStatus").epoch}
-    waiting = join(cpu, step, 0, 2, pieces=0, write_id=write_id)
-    cpu.call("GetStatus")
-    cpu.call("RestoreSnapshot", name="s")
+def test_a_restore_ends_the_steps_that_wait(plain, step):
+    plain.call("CreateSnapshot", name="s", overwrite=True)
+    write_id = {"client": step, "epoch": plain.call("GetStatus").epoch}
+    waiting = join(plain, step, 0, 2, pieces=0, write_id=write_id)
+    plain.call("GetStatus")
+    plain.call("RestoreSnapshot", name="s")
     with refused("restored", code="ABORTED"):
         waiting.result()
     with refused("restored", code="ABORTED"):
-        join(cpu, step + 1, 0, 2, pieces=0, write_id={"epoch": 0}).result()
+        join(plain, step + 1, 0, 2, pieces=0, write_id={"epoch": 0}).result()
 
 
-def test_a_missing_piece_can_be_staged_after_all(cpu, step):
-    cpu.create(**ZEROS, optimizer=SGD)
-    stage(cpu, step, [1], [3])
+def test_a_missing_piece_can_be_staged_after_all(plain, step):
+    plain.create(**ZEROS, optimizer=SGD)
+    stage(plain, step, [1], [3])
     with refused("piece 1", code="FAILED_PRECONDITION"):
-        cpu.call("CommitStep", step_id=step, pieces=2)
-    assert cpu.info().step == 0
-    stage(cpu, step, [1], [4], index=1)
-    cpu.call("CommitStep", step_id=step, pieces=2)
-    assert cpu.scan()[1] == -7
+        plain.call("CommitStep", step_id=step, pieces=2)
+    assert plain.info().step == 0
+    stage(plain, step, [1], [4], index=1)
+    plain.call("CommitStep", step_id=step, pieces=2)
+    assert plain.scan()[1] == -7
 
 
-def test_a_step_does_not_land_on_a_new_table_of_the_same_name(cpu, step):
-    cpu.create(**ZEROS, optimizer=SGD)
-    stage(cpu, step, [1], [3])
-    cpu.clear()
-    cpu.create(**ZEROS, optimizer=SGD)
+def test_a_step_does_not_land_on_a_new_table_of_the_same_name(plain, step):
+    plain.create(**ZEROS, optimizer=SGD)
+    stage(plain, step, [1], [3])
+    plain.clear()
+    plain.create(**ZEROS, optimizer=SGD)
     with refused('"t"', "replaced", code="ABORTED"):
-        cpu.call("CommitStep", step_id=step, pieces=1)
-    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+        plain.call("CommitStep", step_id=step, pieces=1)
+    assert (plain.scan().any(), plain.info().step) == (False, 0)
 
 
 def test_opposite_gradients_cancel_and_a_rank_with_no_ids_counts(service, step):
@@ -133,30 +133,30 @@ def test_the_norm_is_that_of_the_merged_gradient(service, step, norm_type, norm)
     assert_allclose(service.scan().ravel(), [-0.3, 0.4], rtol=1e-6)
 
 
-def test_an_overflow_on_one_rank_skips_the_step_for_all(cpu, step):
-    cpu.create(**ZEROS, optimizer=SGD)
-    stage(cpu, step, [0], [1])
-    calls = [join(cpu, step, 0, 2), join(cpu, step, 1, 2, vote={"overflowed": True}, pieces=0)]
+def test_an_overflow_on_one_rank_skips_the_step_for_all(plain, step):
+    plain.create(**ZEROS, optimizer=SGD)
+    stage(plain, step, [0], [1])
+    calls = [join(plain, step, 0, 2), join(plain, step, 1, 2, vote={"overflowed": True}, pieces=0)]
     assert all(call.result().skipped for call in calls)
-    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+    assert (plain.scan().any(), plain.info().step) == (False, 0)
 
 
-def test_a_missing_rank_is_named_and_finds_the_step_over(cpu, step):
-    cpu.create(**ZEROS, optimizer=SGD)
-    stage(cpu, step, [0], [1])
-    patient = join(cpu, step, 2, 3, pieces=0)
-    for call in (lambda: join(cpu, step, 0, 3, vote={"timeout_ms": 500}), lambda: patient):
+def test_a_missing_rank_is_named_and_finds_the_step_over(plain, step):
+    plain.create(**ZEROS, optimizer=SGD)
+    stage(plain, step, [0], [1])
+    patient = join(plain, step, 2, 3, pieces=0)
+    for call in (lambda: join(plain, step, 0, 3, vote={"timeout_ms": 500}), lambda: patient):
         with refused("rank 1 of 3", code="ABORTED"):
             call().result()
     with refused("rank 1 of 3", code="ABORTED"):
-        join(cpu, step, 1, 3, pieces=0).result()
-    assert (cpu.scan().any(), cpu.info().step) == (False, 0)
+        join(plain, step, 1, 3, pieces=0).result()
+    assert (plain.scan().any(), plain.info().step) == (False, 0)
 
 
-def test_a_rank_that_fails_ends_the_wait_of_the_others(cpu, step):
+def test_a_rank_that_fails_ends_the_wait_of_the_others(plain, step):
     calls = [
-        join(cpu, step, 0, 3, "MeasureStep", pieces=0),
-        join(cpu, step, 2, 3, vote={"failure": "bad id"}, pieces=0),
+        join(plain, step, 0, 3, "MeasureStep", pieces=0),
+        join(plain, step, 2, 3, vote={"failure": "bad id"}, pieces=0),
     ]
     for call in calls:
         with refused("rank 2 failed", "bad id", code="ABORTED"):
@@ -164,9 +164,9 @@ def test_a_rank_that_fails_ends_the_wait_of_the_others(cpu, step):
 
 
 @pytest.mark.parametrize(("rank", "world_size"), [(-1, 2), (2, 2), (0, 0), (0, 2**31 - 1)])
-def test_an_impossible_rank_is_refused(cpu, step, rank, world_size):
+def test_an_impossible_rank_is_refused(plain, step, rank, world_size):
     with refused(f"rank is {rank}"):
-        join(cpu, step, rank, world_size).result()
+        join(plain, step, rank, world_size).result()
 
 
 def test_a_waiting_rank_does_not_hold_up_a_shutdown(tmp_path, step):

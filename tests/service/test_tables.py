@@ -4,15 +4,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from stock_client import array, floats, ints, refused
 
 
-def test_creating_again_succeeds_only_with_the_same_meaning(cpu):
-    cpu.create(values=[[1], [2]], padding_idx=-1, optimizer={"adam": {}})
+def test_creating_again_succeeds_only_with_the_same_meaning(plain):
+    plain.create(values=[[1], [2]], padding_idx=-1, optimizer={"adam": {}})
     same = {"padding_idx": 1, "dtype": "DTYPE_FLOAT32", "optimizer": {"adam": {"beta1": 0.9}}}
-    cpu.create(rows=2, dim=1, **same)
-    assert cpu.scan().tolist() == [[1], [2]]
+    plain.create(rows=2, dim=1, **same)
+    assert plain.scan().tolist() == [[1], [2]]
     with refused("dim", "1 -> 3", code="ALREADY_EXISTS"):
-        cpu.create(rows=2, dim=3, **same)
+        plain.create(rows=2, dim=3, **same)
     with refused("optimizer.adam.beta1", code="ALREADY_EXISTS"):
-        cpu.create(rows=2, dim=1, **same | {"optimizer": {"adam": {"beta1": 0}}})
+        plain.create(rows=2, dim=1, **same | {"optimizer": {"adam": {"beta1": 0}}})
 
 
 @pytest.mark.parametrize(
@@ -39,10 +39,10 @@ def test_creating_again_succeeds_only_with_the_same_meaning(cpu):
         ({"optimizer": {"adam": {"beta2": 1}}}, "optimizer.adam.beta2 is 1"),
     ],
 )
-def test_bad_definitions_are_refused(cpu, fields, cause):
+def test_bad_definitions_are_refused(plain, fields, cause):
     with refused(cause):
-        cpu.call("CreateTable", table={"name": "t", "rows": 4, "dim": 2} | fields)
-    assert not cpu.call("ListTables").tables
+        plain.call("CreateTable", table={"name": "t", "rows": 4, "dim": 2} | fields)
+    assert not plain.call("ListTables").tables
 
 
 @pytest.mark.parametrize("rows", [4 * 10**9, 2**62])
@@ -51,14 +51,14 @@ def test_a_table_that_cannot_fit_is_refused(service, rows):
         service.create(rows=rows, dim=8192)
 
 
-def test_a_missing_table_is_named(cpu):
-    cpu.create(rows=1, dim=1)
-    cpu.call("DropTable", table="t")
+def test_a_missing_table_is_named(plain):
+    plain.create(rows=1, dim=1)
+    plain.call("DropTable", table="t")
     for call in ("GetTable", "DropTable", "Upsert", "Sample", "SetSamplingWeights"):
         with refused('"t"', code="NOT_FOUND"):
-            cpu.call(call, table="t")
+            plain.call(call, table="t")
     with refused('"t"', code="NOT_FOUND"):
-        cpu.scan()
+        plain.scan()
 
 
 def test_initializers(cpu):
