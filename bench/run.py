@@ -10,7 +10,7 @@ from pathlib import Path
 
 from options import options
 
-PARTS = ("kernels", "service", "tables", "wide", "load", "storage", "cluster")
+PARTS = ("kernels", "service", "tables", "wide", "load", "overload", "storage", "cluster")
 
 # For other processes too, which import this file. These are of what the peers do.
 warnings.filterwarnings("ignore", ".*(not writable|deprecated)")

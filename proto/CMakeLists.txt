@@ -15,7 +15,7 @@ target_link_libraries(embedserve_wire PUBLIC embedserve_proto gRPC::grpc++)
 add_custom_command(
   TARGET embedserve_proto POST_BUILD
   COMMAND protobuf::protoc --include_imports -o${PROJECT_BINARY_DIR}/embedserve.binpb
-          embedserve/v1/cluster.proto embedserve/v1/service.proto
+          embedserve/v1/cell.proto embedserve/v1/cluster.proto embedserve/v1/service.proto
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
 install(TARGETS embedserve_proto embedserve_wire EXPORT embedserve COMPONENT client)

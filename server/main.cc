@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "proto/status.h"
@@ -24,6 +25,8 @@
 
 namespace embedserve::server {
 namespace {
+
+constexpr absl::Duration kTick = absl::Milliseconds(100);
 
 std::atomic<bool> serving = false;
 sem_t stop_requested;
@@ -125,16 +128,27 @@ absl::Status Serve(std::span<char* const> arguments, std::deque<DeclaredTable> t
   RETURN_IF_ERROR(backend->Begin(address));
   spdlog::info("version {} listening on {}", EMBEDSERVE_VERSION, address);
 
+  // A cluster may take long to create them, and must be watched meanwhile.
   absl::Status status;
-  while (status.ok() && !StopComesWithin(absl::Milliseconds(100))) {
+  std::jthread creating([&](const std::stop_token& stop) {
+    for (; !tables.empty() && !stop.stop_requested(); absl::SleepFor(kTick)) {
+      const absl::Status created = CreateTables(*backend, tables);
+      if (created.ok() || stop.stop_requested()) continue;
+      status = created;
+      sem_post(&stop_requested);
+      return;
+    }
+  });
+  while (!StopComesWithin(kTick)) {
     if (const absl::Status health = backend->Health(); !health.ok()) {
       return Restart(health, arguments, address, devices);
     }
-    status = CreateTables(*backend, tables);
     server->UpdateHealth();
   }
   spdlog::info("draining");
+  creating.request_stop();
   backend->Drain(absl::Now() + options.grace);
+  creating.join();
   server.reset();
   exporter.reset();
   status.Update(backend->Close());

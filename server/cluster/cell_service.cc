@@ -38,6 +38,7 @@ class Replies {
   }
 
   void Fail(int index, const absl::Status& status, bool outdated = false) {
+    call_->NoteFailure(status);
     v1::CellAnswer answer;
     answer.set_code(status.raw_code());
     answer.set_message(std::string(status.message()));

@@ -1,5 +1,8 @@
 #include "server/cluster/front.h"
 
+#include <google/protobuf/io/coded_stream.h>
+#include <grpcpp/support/proto_buffer_reader.h>
+
 #include <functional>
 #include <future>
 #include <memory>
@@ -84,8 +87,19 @@ absl::Status CheckMayExchange(Call& call) {
                                                            : absl::OkStatus();
 }
 
+// The router does the parsing, so this goes by the request's first field.
+void CountByKind(Call& stream) {
+  using Request = v1::ExchangeRequest;
+  grpc::ProtoBufferReader reader(&stream.request());
+  const uint32_t field = google::protobuf::io::CodedInputStream(&reader).ReadTag() >> 3;
+  if (field == Request::kLookup) stream.CountAs(metrics::Method::Of<v1::LookupRequest>());
+  if (field == Request::kSample) stream.CountAs(metrics::Method::Of<v1::SampleRequest>());
+  if (field == Request::kPush) stream.CountAs(metrics::Method::Of<v1::PushRequest>());
+}
+
 void ServeExchange(Node& node, OpenStreams& streams, const CallHandle& handle) {
   const auto work = [&node, &streams](const CallHandle& call, Deadline& deadline) -> absl::Status {
+    CountByKind(*call);
     RETURN_IF_ERROR(CheckMayExchange(*call));
     ASSIGN_OR_RETURN(WireMessage response,
                      node.router().Call("Exchange", call->request(), deadline));

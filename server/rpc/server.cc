@@ -98,6 +98,9 @@ class GrpcServer final : public Server {
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 3 * kKeepaliveMillis);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMaxCallsPerConnection);
+    // Inflating comes before any limit, and needs no token. Tensors hardly shrink anyway.
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_GZIP, false);
+    builder.SetCompressionAlgorithmSupportStatus(GRPC_COMPRESS_DEFLATE, false);
     builder.SetMaxReceiveMessageSize(
         static_cast<int>(std::min<int64_t>(kMaxMessageBytes, options_.receiving_bytes * 3 / 4)));
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(options_.receiving_bytes));

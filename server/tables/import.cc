@@ -6,6 +6,7 @@
 #include "absl/time/clock.h"
 #include "proto/status.h"
 #include "server/tables/definition.h"
+#include "server/tables/table_count.h"
 #include "server/tables/upsert.h"
 
 namespace embedserve::server {
@@ -97,7 +98,7 @@ absl::Status Import::Add(const v1::ImportTableRequest& request, const Catalog& c
 
 absl::Status Import::CheckPlace(const Catalog& catalog) const {
   const absl::StatusOr<TableHandle> existing = catalog.Find(definition_.name());
-  if (!existing.ok()) return absl::OkStatus();
+  if (!existing.ok()) return CheckRoomForTable(catalog.Names()->tables.size());
   RETURN_IF_ERROR(CheckSameDefinition((*existing)->definition(), definition_));
   const absl::ReaderMutexLock lock(&catalog.contents());
   if (replace_ || !(*existing)->progress.written) return absl::OkStatus();

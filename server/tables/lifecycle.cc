@@ -6,6 +6,7 @@
 
 #include "proto/status.h"
 #include "server/tables/definition.h"
+#include "server/tables/table_count.h"
 
 namespace embedserve::server {
 
@@ -27,6 +28,7 @@ absl::Status CreateTable::Reserve(const Catalog& catalog, const Lanes& lanes) {
     table_ = *std::move(existing);
     return CheckSameDefinition(table_->definition(), definition);
   }
+  RETURN_IF_ERROR(CheckRoomForTable(catalog.Names()->tables.size()));
   is_new_ = true;
   ASSIGN_OR_RETURN(table_, Table::Allocate(definition, catalog.shards(), catalog.Load()));
   return table_->Initialize(lanes);

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "proto/status.h"
+#include "server/metrics/metrics.h"
 
 namespace embedserve::server {
 
@@ -121,7 +122,9 @@ absl::Status Lookup::FindKeys(const Round& round) {
   round.shards.Share(chunks.size(), count, [&](size_t i) {
     const auto& [table, ids, first] = chunks[i];
     table->Resolve(ids);
-    if (std::ranges::count(ids.positions, kernels::kNone) == 0) return;
+    const int64_t missing = std::ranges::count(ids.positions, kernels::kNone);
+    if (missing == 0) return;
+    metrics::CountMisses(table->definition().name(), missing);
     any_missing = true;
     std::ranges::transform(ids.positions, &found[first],
                            [](uint32_t position) { return position != kernels::kNone; });

@@ -9,6 +9,7 @@
 #include "proto/placement.h"
 #include "proto/status.h"
 #include "server/tables/definition.h"
+#include "server/tables/table_count.h"
 
 namespace embedserve::server {
 namespace {
@@ -77,6 +78,7 @@ absl::StatusOr<v1::Table> QuantizeTable::Define(const v1::QuantizeTableRequest& 
 absl::Status QuantizeTable::Reserve(const Catalog& catalog, const Lanes& lanes) {
   ASSIGN_OR_RETURN(const TableHandle source, catalog.Find(request_->table()));
   replaced_ = catalog.Find(request_->into()).value_or(nullptr);
+  if (replaced_ == nullptr) RETURN_IF_ERROR(CheckRoomForTable(catalog.Names()->tables.size()));
   ASSIGN_OR_RETURN(v1::Table definition, Define(*request_, source->definition(),
                                                 replaced_ ? &replaced_->definition() : nullptr));
   ASSIGN_OR_RETURN(copy_, Table::Allocate(std::move(definition), catalog.shards(), catalog.Load(),

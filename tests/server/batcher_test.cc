@@ -15,7 +15,9 @@ namespace {
 struct Work {
   int id = 0;
   int64_t size = 0;
+  int64_t effort = 0;
   int64_t bytes() const { return size; }
+  int64_t work() const { return effort; }
 };
 
 // Requests that are submitted from inside the first batch arrive while its lane is busy.
@@ -78,6 +80,25 @@ TEST_F(BatcherTest, BatchesAreBoundedInSizeAndBytes) {
     Submit({7});
   });
   EXPECT_EQ(batches_, (Batches{{0}, {1, 2, 3}, {4, 5}, {6}, {7}}));
+}
+
+TEST_F(BatcherTest, LongWorkFillsABatchThoughItIsSmall) {
+  Run({}, [&] {
+    for (const int id : {1, 2, 3}) Submit({id, 0, 100 * kMega});
+  });
+  EXPECT_EQ(batches_, (Batches{{0}, {1, 2}, {3}}));
+}
+
+TEST_F(BatcherTest, ARequestThatHasUsedHalfItsTimeGivesWayOnlyToABacklog) {
+  Run({.max_batch_size = 1}, [&] {
+    Caller& first = Submit({1});
+    Submit({2}).deadline = absl::Now() + absl::Hours(1);
+    Caller& last = Submit({3});
+    absl::SleepFor(absl::Seconds(2));
+    first.deadline = last.deadline = absl::Now() + absl::Seconds(1.9);
+  });
+  EXPECT_EQ(batches_, (Batches{{0}, {2}, {3}}));
+  EXPECT_EQ(codes_[1], absl::StatusCode::kResourceExhausted);
 }
 
 TEST_F(BatcherTest, AFullQueueRefuses) {

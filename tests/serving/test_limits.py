@@ -1,6 +1,5 @@
 """Requests that ask for too much, and readers that do not read, under a cap on memory."""
 
-
 import grpc
 import numpy as np
 import pytest
@@ -44,9 +43,9 @@ def test_each_limit_is_refused_by_name_before_its_memory_is_taken(start):
     for method, fields, reason in [
         ("Lookup", lookup(1025), "reply bytes"),
         ("Lookup", lookup(1000), "memory for requests"),
-        ("Lookup", {"batch": rows | {"select": ints([0] * 1024)}}, "reply bytes"),
+        ("Lookup", {"batch": rows | {"select": ints([0] * 1024)}}, "selected values"),
         ("Lookup", {"batch": batch([feature("t")] * 65537, [])}, "features"),
-        ("Sample", {"table": "t", "count": 2**26 + 1}, "draws"),
+        ("Sample", {"table": "t", "count": 2**26 + 1}, "count"),
         ("Sample", {"table": "t", "count": 2**26}, "memory for requests"),
         ("Sample", {"table": "t", "count": 2**20, "include_rows": True}, "reply bytes"),
         ("CreateTable", {"table": {"name": "u", "dim": 1, "rows": 2**32}}, "rows"),
@@ -58,6 +57,13 @@ def test_each_limit_is_refused_by_name_before_its_memory_is_taken(start):
     with refused("larger than max", code="RESOURCE_EXHAUSTED"):
         service.upsert("t", np.zeros(3100, np.int32), np.zeros((3100, DIM), np.float32))
     assert len(service.call("Lookup", **lookup(64)).values.data) == 64 * MIB
+
+
+def test_a_compressed_message_is_not_inflated(start):
+    _, service = start()
+    with refused("gzip", code="UNIMPLEMENTED"):
+        request = message("LookupRequest", **lookup(16))
+        service.method("Lookup")(request, compression=grpc.Compression.Gzip)
 
 
 def stall(address, calls, mib):

@@ -28,13 +28,15 @@ def connect(
     timeout: float = 300,
     retry_for: float = 60,
     shared_memory: bool = True,
+    direct: bool = True,
 ) -> "Client":
     """Connects, and fails at once if the server cannot be reached or refuses the token.
 
     `token` defaults to $EMBEDSERVE_TOKEN. `tls` is True to trust the system's certificates, the
     path of a PEM file with others, or a `Tls`. A call takes at most `timeout` seconds, of which it
     spends at most `retry_for` trying to reach a server that it has lost. With `shared_memory`,
-    large tensors bypass the socket if the server is on this machine.
+    large tensors bypass the socket if the server is on this machine. In a cluster, turn `direct`
+    off if only `address` can be reached, as through a forwarded port.
     """
     native = _native.Client(
         address=address,
@@ -43,6 +45,7 @@ def connect(
         timeout=timeout,
         retry_for=retry_for,
         shared_memory=shared_memory,
+        direct=direct,
     )
     native.status()
     return Client(address, native)

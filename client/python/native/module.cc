@@ -49,7 +49,8 @@ Client MakeClient(const Arguments& in) {
                                             .tls_key = in.Get<string>("tls_key"),
                                             .timeout = GetSeconds(in, "timeout"),
                                             .retry_for = GetSeconds(in, "retry_for"),
-                                            .shared_memory = in.Get<bool>("shared_memory")});
+                                            .shared_memory = in.Get<bool>("shared_memory"),
+                                            .direct = in.Get<bool>("direct")});
 }
 
 Features MakeFeatures(const nb::list& features) {
