@@ -17,26 +17,28 @@ template <class T>
 class TableRows {
  public:
   explicit TableRows(const LookupJob& job)
-      : stride_(job.table.RowBytes()),
+      : stride_(job.table.RowBytes() / sizeof(T)),
         table_slots_(job.table.slots),
-        rows_(reinterpret_cast<uintptr_t>(job.table.rows)),
-        extra_(reinterpret_cast<uintptr_t>(job.extra) - table_slots_ * stride_),
+        rows_(static_cast<const T*>(job.table.rows)),
+        extra_(static_cast<const T*>(job.extra)),
         slots_(job.bags.slots),
         weights_(job.bags.weights) {}
 
   size_t size() const { return slots_.size(); }
   const T* Row(size_t i) const {
     const size_t slot = slots_[i];
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): `extra_` lies outside any array.
-    return reinterpret_cast<const T*>((slot < table_slots_ ? rows_ : extra_) + slot * stride_);
+    if (slot >= table_slots_) [[unlikely]] {
+      return extra_ + (slot - table_slots_) * stride_;
+    }
+    return rows_ + slot * stride_;
   }
   float Weight(size_t i) const { return weights_[i]; }
 
  private:
   size_t stride_;
   size_t table_slots_;
-  uintptr_t rows_;
-  uintptr_t extra_;  // Where slot 0 would be.
+  const T* rows_;
+  const T* extra_;
   std::span<const uint32_t> slots_;
   const float* weights_;
 };
@@ -89,7 +91,8 @@ void Pool(const LookupJob& job, size_t first, size_t last) {
   const Bags& bags = job.bags;
   const TableRows<T> list(job);
   const int width = std::is_same_v<T, Int4> ? dim + dim % 2 : dim;
-  for (size_t i = bags.Begin(first), end = std::min(i + kPrefetchRows, list.size()); i < end; ++i) {
+  const size_t ahead = RowsAhead(dim * sizeof(T));
+  for (size_t i = bags.Begin(first), end = std::min(i + ahead, list.size()); i < end; ++i) {
     Prefetch(list.Row(i), job.table.RowBytes());
   }
   for (size_t bag = first; bag < last; ++bag) {

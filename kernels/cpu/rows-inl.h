@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "hwy/highway.h"
 #include "kernels/jobs.h"
@@ -25,15 +26,30 @@ inline constexpr size_t kCacheLine = 64;
 // Far enough to cover the latency of memory, near enough for the rows to stay in the first cache.
 inline constexpr size_t kPrefetchRows = 16;
 
-// The hardware follows on by itself in a longer row.
+// Short rows go by faster.
+constexpr size_t RowsAhead(size_t row_bytes) {
+  return kPrefetchRows * (row_bytes <= 4 * kCacheLine ? 2 : 1);
+}
+
+// The hardware follows on by itself in a longer row. A line that is wanted for writing is taken
+// from other cores' caches too.
+template <bool kForWriting = false>
 HWY_INLINE void Prefetch(const void* start, size_t bytes) {
   // Asking for a line twice is not free.
   const bool aligned = (reinterpret_cast<uintptr_t>(start) | bytes) % kCacheLine == 0;
   constexpr size_t kMostBytes = 1024;
   const char* first = static_cast<const char*>(start);
   const size_t span = std::min(bytes, kMostBytes);
-  for (size_t i = 0; i < span; i += kCacheLine) __builtin_prefetch(first + i);
-  if (!aligned) __builtin_prefetch(first + span - 1);
+  for (size_t i = 0; i < span; i += kCacheLine) __builtin_prefetch(first + i, kForWriting);
+  if (!aligned) __builtin_prefetch(first + span - 1, kForWriting);
+}
+
+// Hides how `pointer` was computed. GCC would otherwise keep the offset of each vector in a row in
+// a register of its own, and run out of them.
+template <class T>
+HWY_INLINE T* Opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 template <class D, class T>
@@ -101,7 +117,7 @@ struct RowReader {
   const T* row;
 
   HWY_INLINE RowReader(D /*d*/, const T* stored, int /*dim*/, size_t first = 0)
-      : row(stored + first) {}
+      : row(Opaque(stored + first)) {}
   HWY_INLINE hn::Vec<D> At(size_t column) const { return LoadWidened(D(), row + column); }
 };
 
@@ -113,7 +129,7 @@ struct RowReader<D, T> {
   hn::Vec<D> bias;
 
   HWY_INLINE RowReader(D d, const T* stored, int dim, size_t first = 0)
-      : row(stored + first * T::kBits / 8),
+      : row(Opaque(stored + first * T::kBits / 8)),
         skipped(hn::MaxLanes(d) == 1 ? first % (8 / T::kBits) : 0),
         scale(SetWidened(d, TrailerOf(stored, dim).scale)),
         bias(SetWidened(d, TrailerOf(stored, dim).bias)) {}
@@ -126,16 +142,14 @@ struct RowReader<D, T> {
 template <class T>
 HWY_INLINE void PrefetchColumns(const T* row, int dim, size_t column, size_t count) {
   if constexpr (Quantized<T>) {
-    // Such rows are short and straddle lines, so each pass takes the lines that it ends in.
-    const T* start = row + column * T::kBits / 8;
+    // Such rows straddle lines. The last codes of one share a line with its trailer.
+    const T* start = Opaque(row + column * T::kBits / 8);
     const size_t bytes = CeilDiv<size_t>(count * T::kBits, 8);
-    for (size_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + bytes - 1 - i);
-    if (column == 0) {
-      __builtin_prefetch(row);
-      __builtin_prefetch(row + RowBytes(T::kDtype, dim) - 1);
-    }
+    for (size_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(start + i);
+    if (std::cmp_less(column + count, dim)) __builtin_prefetch(start + bytes - 1);
+    __builtin_prefetch(row + RowBytes(T::kDtype, dim) - 1);
   } else {
-    Prefetch(row + column, count * sizeof(T));
+    Prefetch(Opaque(row + column), count * sizeof(T));
   }
 }
 
@@ -207,37 +221,35 @@ HWY_INLINE V FoldIn(D d, V so_far, V value, float weight) {
 // last pass is moved back to end with the row; its first columns just get the same values again.
 // For rows of Int4, `dim` must be even.
 template <Fold kFold, int kVectors, class D, class List>
-HWY_INLINE void FoldInPasses(D d, const List& list, size_t from, size_t to, int dim, float* out) {
+HWY_INLINE void FoldInPasses(D d, const List list, size_t from, size_t to, int dim, float* out) {
   constexpr int kLanes = hn::MaxLanes(D());
   constexpr int kWidth = kVectors * kLanes;
-  // Short rows go by faster.
-  constexpr size_t kAhead =
-      kPrefetchRows * (kWidth * sizeof(*list.Row(0)) <= 2 * kCacheLine ? 2 : 1);
+  constexpr size_t kAhead = RowsAhead(kWidth * sizeof(*list.Row(0)));
   for (int pass = 0; pass < dim; pass += kWidth) {
     const int column = std::min(pass, dim - kWidth);
     hn::Vec<D> folded[kVectors];
     for (auto& vector : folded) vector = hn::Set(d, kFold == Fold::kMax ? -INFINITY : 0.0F);
     for (size_t i = from; i < to; ++i) {
       const RowReader row(d, list.Row(i), dim, column);
-      PrefetchColumns(list.Row(std::min(i + kAhead, list.size() - 1)), dim, column, kWidth);
+      if (i + kAhead < list.size()) PrefetchColumns(list.Row(i + kAhead), dim, column, kWidth);
       const float weight = kFold == Fold::kWeightedSum ? list.Weight(i) : 1.0F;
       for (size_t v = 0; v < kVectors; ++v) {
         folded[v] = FoldIn<kFold>(d, folded[v], row.At(v * kLanes), weight);
       }
     }
-    for (size_t v = 0; v < kVectors; ++v) hn::StoreU(folded[v], d, out + column + v * kLanes);
+    float* const part = Opaque(out + column);
+    for (size_t v = 0; v < kVectors; ++v) hn::StoreU(folded[v], d, part + v * kLanes);
   }
 }
 
 template <Fold kFold, class List>
-HWY_NOINLINE void FoldRun(const List list, size_t from, size_t to, int dim, float* out) {
+HWY_NOINLINE void FoldRun(const List& list, size_t from, size_t to, int dim, float* out) {
   const hn::ScalableTag<float> d;
   constexpr int kLanes = hn::MaxLanes(d);
   // A second pass over a short row would leave memory idle. That costs more than a few spills.
-  if constexpr (sizeof(*list.Row(0)) < sizeof(float)) {
-    if (dim >= 16 * kLanes) return FoldInPasses<kFold, 16>(d, list, from, to, dim, out);
-  }
-  if (dim >= 8 * kLanes) {
+  if (dim >= 16 * kLanes) {
+    FoldInPasses<kFold, 16>(d, list, from, to, dim, out);
+  } else if (dim >= 8 * kLanes) {
     FoldInPasses<kFold, 8>(d, list, from, to, dim, out);
   } else if (dim >= 4 * kLanes) {
     FoldInPasses<kFold, 4>(d, list, from, to, dim, out);
@@ -251,7 +263,7 @@ HWY_NOINLINE void FoldRun(const List list, size_t from, size_t to, int dim, floa
 }
 
 template <Fold kFold, class List>
-HWY_NOINLINE void FoldRuns(const List list, size_t from, size_t to, int dim,
+HWY_NOINLINE void FoldRuns(const List& list, size_t from, size_t to, int dim,
                            float* HWY_RESTRICT out) {
   const auto start = [dim](float* values) {
     std::fill_n(values, dim, kFold == Fold::kMax ? -INFINITY : 0.0F);

@@ -120,19 +120,26 @@ int64_t UpdateAs(const UpdateJob& job, const O optimizer, const Grouped list, si
   HWY_ALIGN float sums[kMaxDim];
   int64_t saturated = 0;
   while (!list.StartsRow(first)) ++first;
-  // Row r's contributions end at ends[r % kAhead], and rows [done, found) are prefetched.
-  constexpr size_t kAhead = kPrefetchRows / 2;
-  size_t ends[kAhead];
+  // Row r's contributions end at ends[r % kKnown], for r in [done, found).
+  constexpr size_t kKnown = kPrefetchRows;
+  constexpr size_t kAhead = 6;
+  size_t ends[kKnown];
   size_t found = 0;
+  const auto prefetch = [&](size_t row, size_t most_bytes) HWY_ATTR __attribute__((always_inline)) {
+    const uint32_t slot = SlotOf(job, list.all[ends[row % kKnown] - 1].slot);
+    if (slot == kNone) return;
+    Prefetch<true>(table.Row<T>(slot), std::min(table.dim * sizeof(T), most_bytes));
+    if (table.state_width == 0) return;
+    Prefetch<true>(table.State(slot), std::min<size_t>(table.StateBytes(), most_bytes));
+  };
   for (size_t from = first, next = first, done = 0; from < last; ++done) {
-    for (; next < last && found - done < kAhead; ++found) {
-      const uint32_t slot = SlotOf(job, list.all[next].slot);
-      ends[found % kAhead] = next = list.EndOfRow(next);
-      if (slot == kNone) continue;
-      Prefetch(table.Row<T>(slot), table.dim * sizeof(T));
-      if (table.state_width > 0) Prefetch(table.State(slot), table.StateBytes());
+    // First lines are asked for in bursts, so that their pages are looked up side by side.
+    for (; done % (kKnown / 2) == 0 && next < last && found - done < kKnown; ++found) {
+      ends[found % kKnown] = next = list.EndOfRow(next);
+      prefetch(found, kCacheLine);
     }
-    const size_t to = ends[done % kAhead];
+    if (done + kAhead < found) prefetch(done + kAhead, SIZE_MAX);
+    const size_t to = ends[done % kKnown];
     if (const uint32_t index = list.all[from].slot; SlotOf(job, index) != kNone) {
       FoldRows<Fold::kWeightedSum>(list, from, to, table.dim, sums);
       saturated += StepRow<T>(job, optimizer, index, to - from, sums);

@@ -93,7 +93,7 @@ int64_t WriteAs(const WriteJob& job, size_t first, size_t last) {
   int64_t total = 0;
   for (size_t i = first; i < last; ++i) {
     const uint32_t ahead = job.slots[std::min(i + kPrefetchRows, last - 1)];
-    if (ahead != kNone) Prefetch(table.Row<T>(ahead), table.RowBytes());
+    if (ahead != kNone) Prefetch<true>(table.Row<T>(ahead), table.RowBytes());
     if (job.slots[i] == kNone) continue;
     T* row = table.Row<T>(job.slots[i]);
     const float* given = job.rows + i * dim;
