@@ -9,12 +9,12 @@ target_link_libraries(bench_client PRIVATE embedserve::client absl::synchronizat
 add_executable(bench_echo echo_timer.cc)
 target_link_libraries(bench_echo PRIVATE gRPC::grpc++ absl::statusor absl::synchronization)
 
-add_executable(bench_scatter scatter_timer.cc)
-target_link_libraries(bench_scatter PRIVATE embedserve_kernels_cpu)
+add_executable(bench_touch touch_timer.cc)
+target_link_libraries(bench_touch PRIVATE embedserve_kernels_cpu)
 
 if(EMBEDSERVE_PYTHON)
   add_custom_target(bench_programs)
-  add_dependencies(bench_programs bench_engine bench_client bench_echo bench_scatter embedserve
+  add_dependencies(bench_programs bench_engine bench_client bench_echo bench_touch embedserve
                    embedctl _native)
 
   # The parts that need no peer, for their checks of the results.

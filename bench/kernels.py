@@ -2,7 +2,6 @@
 
 import functools
 import gc
-import subprocess
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import programs
 import torch
+import traffic
 import workloads
 from checks import RATE, check_lookups, check_training
 from kernel_peers import Fbgemm, PyTorch, on_device, torch_job
@@ -21,6 +21,7 @@ from timing import Job, Report, medians, verdict
 from workloads import Workload, large_table, sampling_weights, size
 
 OURS = "embedserve"
+_TRAFFIC = "Traffic"
 _BITS = {"float32": 32, "float16": 16, "int8": 8, "int4": 4}
 _TRAILER_BYTES = {"int8": 8, "int4": 4}
 
@@ -29,7 +30,6 @@ class Measured(NamedTuple):
     seconds: dict[str, float]
     table_bytes: float  # What must be read and written of the table: each distinct row once.
     carried_bytes: float  # Inputs and outputs.
-    lines: float | None = None  # The cache lines that the table's bytes lie in.
 
 
 class Target(NamedTuple):
@@ -46,13 +46,18 @@ class Row(NamedTuple):
     on_gpu: Target
 
 
-def _measure(jobs: dict[str, Job], workload: Workload, row_bytes: int, width: int = 4) -> Measured:
+def _measure(
+    jobs: dict[str, Job], bare: traffic.Traffic, workload: Workload, row_bytes: int, width: int = 4
+) -> Measured:
     """`row_bytes` move for each distinct id, and a reply or a gradient has `width` a value."""
     distinct = np.mean([len(np.unique(workload.joined_ids(each))) for each in workload.batches])
     ids = np.mean([each.ids.nbytes for each in workload.batches])
     values = len(workload.batches[0].lengths) * workload.dim
-    lines = float(distinct * (row_bytes + 60 * (row_bytes % 64 > 0)) / 64)
-    return Measured(medians(jobs), float(distinct * row_bytes), float(ids + values * width), lines)
+    with bare as laps:
+        seconds = medians({**jobs, **laps})
+    if laps:
+        seconds[_TRAFFIC] = min(seconds[name] for name in laps)
+    return Measured(seconds, float(distinct * row_bytes), float(ids + values * width))
 
 
 def bag(workload: Workload, engine: Engine, dtype: str, padding_idx: int | None = None) -> Measured:
@@ -67,7 +72,9 @@ def bag(workload: Workload, engine: Engine, dtype: str, padding_idx: int | None 
         check_lookups(theirs, workload, tolerance, workload.joined_ids(batch) != padding_idx)
         check_lookups(ours, workload, tolerance, batch.ids != padding_idx)
         row_bytes = workload.dim * _BITS[dtype] // 8 + _TRAILER_BYTES.get(dtype, 0)
-        return _measure(theirs | ours, workload, row_bytes, _BITS[reply] // 8)
+        width = _BITS[reply] // 8
+        bare = traffic.of_lookup(workload, row_bytes, width * workload.dim)
+        return _measure(theirs | ours, bare, workload, row_bytes, width)
 
 
 def gather(engine: Engine) -> Measured:
@@ -76,7 +83,9 @@ def gather(engine: Engine) -> Measured:
     with engine.tables(workload):
         jobs = {"PyTorch": PyTorch(workload).gather(), OURS: engine.lookup(workload)}
         check_lookups(jobs, workload)
-        return _measure(jobs, workload, 4 * workload.dim)
+        row_bytes = 4 * workload.dim
+        bare = traffic.of_lookup(workload, row_bytes, row_bytes)
+        return _measure(jobs, bare, workload, row_bytes)
 
 
 def backward(workload: Workload, engine: Engine, optimizer: str) -> Measured:
@@ -86,7 +95,8 @@ def backward(workload: Workload, engine: Engine, optimizer: str) -> Measured:
             jobs["FBGEMM"] = Fbgemm(workload, optimizer=optimizer).backward()
         for name, each in jobs.items():
             check_training({name: each}, workload, optimizer)
-        return _measure(jobs, workload, (8 if optimizer == "sgd" else 16) * workload.dim)
+        row_bytes = (4 if optimizer == "sgd" else 8) * workload.dim
+        return _measure(jobs, traffic.of_step(workload, row_bytes), workload, 2 * row_bytes)
 
 
 def _draw(
@@ -178,13 +188,6 @@ def bandwidth() -> tuple[float, float]:
     return max(copied, read), pcie
 
 
-def scattered(lines: float | None) -> float | None:
-    """How long the CPU takes just to reach this many lines of scattered rows, as it is now."""
-    if lines is None or options.gpu or options.quick:
-        return None
-    return lines * float(subprocess.check_output(options.build / "bin/bench_scatter"))
-
-
 def _judge(target: Target, seconds: dict[str, float], floor: float, pcie: float) -> tuple[str, str]:
     ours = seconds[OURS] - pcie
     if target.micros:
@@ -201,7 +204,7 @@ def _judge(target: Target, seconds: dict[str, float], floor: float, pcie: float)
 
 def run() -> None:
     report = Report(
-        *("Kernel, ms", "PyTorch", "FBGEMM", "Floor", "Scattered", OURS),
+        *("Kernel, ms", "PyTorch", "FBGEMM", "Floor", _TRAFFIC, OURS),
         *("To PyTorch", "To FBGEMM", "Of the floor", "Target", "Met"),
     )
     with programs.start("bench_engine", options.devices) as program:
@@ -209,14 +212,14 @@ def run() -> None:
             if not options.wants(row.name):
                 continue
             memory_rate, pcie_rate = bandwidth()
-            seconds, table_bytes, carried_bytes, lines = row.measure(Engine(program))
+            seconds, table_bytes, carried_bytes = row.measure(Engine(program))
             gc.collect()  # Cycles can hold gigabytes of the peers' tables.
             pcie, ours = carried_bytes / pcie_rate, seconds[OURS]
             floor = (table_bytes + carried_bytes) / memory_rate + pcie
             theirs = [seconds.get(name) for name in ("PyTorch", "FBGEMM")]
             report.row(
                 row.name,
-                *(*theirs, floor, scattered(lines), ours),
+                *(*theirs, floor, seconds.get(_TRAFFIC), ours),
                 *(each and f"{each / ours:.2f}x" for each in theirs),
                 f"{floor / ours:.0%}",
                 *_judge(row.on_gpu if options.gpu else row.on_cpu, seconds, floor, pcie),

@@ -5,6 +5,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -97,3 +98,18 @@ def echo(*exchanges: tuple[int, int]) -> Iterator[Lap]:
     steps = [f"{request} {reply} -" for request, reply in exchanges] * INPUTS
     with start("bench_echo") as server, start("bench_echo", server.read()) as client:
         yield lambda: np.reshape(client.time(steps), (INPUTS, -1)).sum(1).tolist()
+
+
+@contextlib.contextmanager
+def touch(
+    sources: tuple[int, int], targets: tuple[int, int], inputs: list[list[Array]]
+) -> Iterator[dict[str, Lap]]:
+    """A lap of bench_touch for each prefetch distance. Only an input's last step is timed."""
+    files = [_MemoryFile(words.astype(np.uint32).tobytes()) for some in inputs for words in some]
+
+    def lap(ahead: int) -> list[float]:
+        steps = len(inputs[0])
+        return program.time([f"{ahead} {file.path} -" for file in files])[steps - 1 :: steps]
+
+    with start("bench_touch", *map(str, sources + targets)) as program:
+        yield {f"{ahead} ahead": partial(lap, ahead) for ahead in (12, 24, 48)}
