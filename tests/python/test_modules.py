@@ -200,6 +200,21 @@ def test_a_collection_with_weights_for_all_features_or_for_some(table):
     assert gradient(bags, loss) == [[2, 2], [3, 3], [4, 4], [2, 2]]
 
 
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_weights_follow_their_features_past_empty_bags(table, is_keyed, learned):
+    ids, lengths = tensor([0, 1, 3]), tensor([0, 0, 2, 0, 0, 1])
+    weights = tensor([2.0, 3, 4], requires_grad=learned)
+    fields = zip(ids.split([0, 2, 1]), lengths.split(2), weights.split([0, 2, 1]), strict=True)
+    given = dict(zip("abc", fields, strict=True))
+    bags = EmbeddingBagCollection(dict.fromkeys(given, table))
+    out = bags(KeyedJaggedTensor(list(given), ids, lengths, weights) if is_keyed else given)
+    rows = torch.cat(list(out.values()))
+    assert rows.tolist() == [[0, 0], [0, 0], [11, 16], [0, 0], [0, 0], [28, 32]]
+    assert gradient(bags, rows) == [[2, 2], [3, 3], [0, 0], [4, 4]]
+    assert not learned or weights.grad.tolist() == [3, 7, 15]
+
+
 def flat(ids):
     return ids.flatten(), torch.full(ids.shape[:1], ids.shape[1])
 
@@ -330,6 +345,11 @@ def tied_to_a_linear_layer():
     return model
 
 
+def weighted(table, weights, mode="sum"):
+    bags = EmbeddingBagCollection({"a": table, "b": (table, mode)})
+    return bags({"a": (ONE, ONE + 1, ONE.float()), "b": (ONE, ONE + 1, weights)})
+
+
 def pair(table):
     return EmbeddingBagCollection({"a": table, "b": table})
 
@@ -357,6 +377,11 @@ BAD_CALLS = [
     ('no feature "a"', lambda t: EmbeddingBagCollection({"a": t})({"b": ONE[None]})),
     ("lengths", lambda t: EmbeddingBagCollection({"a": (t, "max")})({"a": (ONE, tensor([2, -1]))})),
     ('lengths of "a"', lambda t: pair(t)({"a": (TWO, ONE + 1), "b": (ONE, ONE + 2)})),
+    ('lengths of "a"', lambda t: pair(t)({"a": (ONE, ONE[:0]), "b": (ONE, TWO * 2)})),
+    ('of "b" need mode "sum"', lambda t: weighted(t, ONE.float(), "mean")),
+    ('of "b" must be a floating', lambda t: weighted(t, ONE)),
+    ('of "b" have the shape', lambda t: weighted(t, TWO.float())),
+    ("floating", lambda t: pair(t)(KeyedJaggedTensor(["a", "b"], TWO, TWO * 2, TWO))),
     ('"b" must be 2-D', lambda t: pair(t)({"a": ONE[None], "b": ONE})),
     ('"b" must be 2-D', lambda t: pair(t)({"a": (ONE, ONE + 1), "b": (ONE[None], ONE + 1)})),
     ('ids of "b" must be integers', lambda t: pair(t)({"a": ONE[None], "b": ONE[None].bool()})),

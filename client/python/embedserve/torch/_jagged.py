@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from itertools import accumulate, chain
+from operator import attrgetter
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -16,6 +18,8 @@ from ._tensors import Shape, Weights, ids_of, join, weights_of
 
 # A KeyedJaggedTensor, or a dict that gives each feature 2-D ids or (ids, lengths[, weights]).
 Jagged: TypeAlias = Any
+
+_SHAPE = attrgetter("shape")
 
 
 class Bags(NamedTuple):
@@ -36,10 +40,7 @@ def read(features: Jagged, modes: Mapping[str, Mode]) -> Bags:
             f"expected a dict or a KeyedJaggedTensor, not {type(features).__name__}"
         )
     values = _pick(features, modes)
-    joined = join(values)
-    if joined and joined[0].dtype.kind == "i" and (even := _even_bags(joined[1])):
-        return Bags(joined[0], *even, None, values[0])
-    return _read_fields(values, modes)
+    return _read_matrices(values) or _read_fields(values, modes)
 
 
 def _pick(features: Mapping[str, Any], modes: Mapping[str, Mode]) -> list[Any]:
@@ -58,8 +59,34 @@ def _even_bags(shapes: tuple[Shape, ...]) -> tuple[Array, tuple[int, ...]] | Non
     return np.repeat(widths, bags), bags
 
 
+def _read_matrices(values: Sequence[Any]) -> Bags | None:
+    joined = join(values)
+    if joined and joined[0].dtype.kind == "i" and (even := _even_bags(joined[1])):
+        return Bags(joined[0], *even, None, values[0])
+    return None
+
+
+def _are_floats(values: Sequence[Any]) -> bool:
+    return set(map(type, values)) == {torch.Tensor} and all(map(torch.is_floating_point, values))
+
+
+def _are_flat(values: Sequence[Any], modes: Mapping[str, Mode]) -> bool:
+    """Whether `_fields` would accept all and change none, as far as can be told at once."""
+    if set(map(type, values)) != {tuple} or set(map(len, values)) not in ({2}, {3}):
+        return False
+    ids, lengths, *weights = zip(*values, strict=True)
+    if NoneType in map(type, lengths):
+        return False
+    return not weights or (
+        set(modes.values()) == {"sum"}
+        and set(map(type, ids)) == {torch.Tensor}
+        and _are_floats(weights[0])
+        and list(map(_SHAPE, ids)) == list(map(_SHAPE, weights[0]))
+    )
+
+
 def _read_fields(values: Sequence[Any], modes: Mapping[str, Mode]) -> Bags:
-    if not all(type(each) is tuple and len(each) == 2 and each[1] is not None for each in values):
+    if not _are_flat(values, modes):
         values = [
             _fields(each, *feature) for each, feature in zip(values, modes.items(), strict=True)
         ]
@@ -106,13 +133,15 @@ def _join_integers(
 
 def _in_range(lengths: Array, ids: int) -> bool:
     # As unsigned, a negative length is too large, and no sum of allowed ones overflows.
-    return bool(lengths.astype(np.uint64).max(initial=0) <= ids)
+    unsigned = lengths.astype(np.uint64)
+    return not len(unsigned) or unsigned.item(unsigned.argmax()) <= ids  # Quicker than max.
 
 
 def _add_up(lengths: Array, bags: Sequence[int], sizes: Sequence[int]) -> bool:
     """Whether each feature's lengths make its number of ids."""
-    ends = np.concatenate(([0], lengths.cumsum()))[np.cumsum(bags)]
-    return _in_range(lengths, sum(sizes)) and np.array_equal(ends, np.cumsum(sizes))
+    totals = lengths.cumsum()
+    ends = [totals.item(end - 1) if end else 0 for end in accumulate(bags)]
+    return _in_range(lengths, sum(sizes)) and ends == list(accumulate(sizes))
 
 
 def check_lengths(given: Any, ids: int, name: str) -> Array:
@@ -143,6 +172,9 @@ def _read_keyed(jagged: Jagged, modes: Mapping[str, Mode]) -> Bags:
         return Bags(ids, lengths, bags, None, values)
 
     check_lengths(lengths, len(ids), "the KeyedJaggedTensor")
+    if keys == list(modes) and set(modes.values()) == {"sum"} and _are_floats([weights]):
+        sizes = lengths.reshape(len(keys), stride).sum(1).tolist()
+        return Bags(ids, lengths, bags, weights.split_with_sizes(sizes), values)
     wanted = _pick(dict(zip(keys, spans(lengths, [stride] * len(keys)), strict=True)), modes)
     own_weights = None
     if weights is not None:

@@ -18,7 +18,7 @@ from .._features import MISSES, Miss, Mode
 from .._table import Table
 from ..errors import InvalidArgument
 from ._batches import Batch, Gradient
-from ._tensors import Weights, join_gradients, pool
+from ._tensors import Weights, flat_weights, join_gradients, pool
 
 if TYPE_CHECKING:
     from ._optimizer import Optimizer
@@ -118,16 +118,15 @@ class RemoteModule(torch.nn.Module):
             by_id = mode == "max" or table.definition["scale_grad_by_freq"]
             return recording and by_id and self._learns(table)
 
-        features = list(
-            zip(asked.tables, asked.modes, weights or [None] * len(asked.modes), strict=True)
-        )
+        each = weights or [None] * len(asked.modes)
+        features = asked.tables, asked.modes, each
         # The server takes weights for all of a batch or for none of it.
-        given = [own for _, _, own in features if own is not None]
-        if len(given) == len(features) and not any(needs_rows(*each) for each in features):
-            return asked._replace(weights=torch.cat(given).float().numpy(force=True))
+        given = [own for own in each if own is not None]
+        if len(given) == len(each) and not (recording and any(map(needs_rows, *features))):
+            return asked._replace(weights=flat_weights(given))
         modes = (
             mode if own is None and not needs_rows(table, mode, own) else None
-            for table, mode, own in features
+            for table, mode, own in zip(*features, strict=True)
         )
         return asked._replace(modes=tuple(modes))
 

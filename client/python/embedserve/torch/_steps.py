@@ -18,7 +18,8 @@ _FIXED = {"betas", "eps", "lr_decay", "maximize", "momentum", "weight_decay"}
 
 
 def _learning_rate(group: dict[str, Any]) -> float:
-    if fixed := sorted(group.keys() & _FIXED):
+    if not _FIXED.isdisjoint(group):
+        fixed = sorted(group.keys() & _FIXED)
         raise InvalidArgument(
             f'the group of table "{group["table"]}" sets {fixed}, but only "lr" can be changed'
         )

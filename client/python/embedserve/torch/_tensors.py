@@ -43,7 +43,14 @@ def weights_of(
         raise InvalidArgument(f"{name} must be a floating-point tensor")
     if weights.shape != shape:
         raise InvalidArgument(f"{name} have the shape {tuple(weights.shape)}, not {shape}")
-    return weights.reshape(-1)
+    return weights if len(shape) == 1 else weights.reshape(-1)
+
+
+def flat_weights(weights: Sequence[torch.Tensor]) -> Array:
+    """A float32 copy of all, on the host."""
+    if len(weights) == 1 and weights[0].dtype is torch.float32:  # Spares small calls two operators.
+        return weights[0].numpy(force=True).copy()
+    return torch.cat(list(weights)).float().numpy(force=True)
 
 
 def join(tensors: Sequence[Any]) -> tuple[Array, tuple[Shape, ...]] | None:
