@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "client/pieces.h"
 #include "proto/status.h"
@@ -188,6 +189,23 @@ absl::StatusOr<Deadline> BeginStep(const ClientState* state, const StepRequest& 
                   options.interrupted);
 }
 
+// The push that a lone server would take for the same as `step`, in one round trip instead of two.
+std::optional<PushRequest> AsPush(const StepRequest& step) {
+  if (step.step_id || step.rank != 0 || step.staged || step.overflowed || !step.failure.empty() ||
+      step.scale != 1 || step.pushes.size() != 1 || step.pushes[0].learning_rate) {
+    return std::nullopt;
+  }
+  PushRequest push = step.pushes[0];
+  const auto& rates = step.learning_rates;
+  push.learning_rate = rates.empty() ? step.learning_rate : rates.begin()->second;
+  if (rates.empty()) return push;
+  const auto same = [&](const auto& rate) { return rate.second == push.learning_rate; };
+  const auto named = [&](const Feature& feature) { return rates.contains(feature.table); };
+  const bool one_rate =
+      std::ranges::all_of(rates, same) && std::ranges::all_of(push.batch.features, named);
+  return one_rate ? std::optional(std::move(push)) : std::nullopt;
+}
+
 }  // namespace
 
 absl::StatusOr<WriteResult> Client::Push(const PushRequest& request,
@@ -204,6 +222,14 @@ absl::StatusOr<WriteResult> Client::Push(const PushRequest& request,
 absl::StatusOr<StepResult> Client::Step(const StepRequest& request,
                                         const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, BeginStep(state_.get(), request, options));
+  RETURN_IF_ERROR(state_->LearnEpoch(deadline));
+  // In a cluster a push is atomic only within each cell.
+  const bool alone = state_->server == ClientState::Server::kAlone;
+  if (const auto push = alone ? AsPush(request) : std::nullopt;
+      push && !GoesInPieces(*push, *state_, deadline)) {
+    ASSIGN_OR_RETURN(const WriteResult result, SendWhole(*state_, *push, deadline));
+    return StepResult{result.saturated};
+  }
   return Commit(*state_, request, deadline);
 }
 

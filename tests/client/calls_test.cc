@@ -61,6 +61,23 @@ TEST_F(Calls, PushAtOnceOrInAStep) {
   EXPECT_EQ(RowsOf(client_, "t"), (Floats{0.5, 1.5, 2, 3, 4, 5, 7, 8}));
 }
 
+TEST_F(Calls, AStepOfOnePushKeepsItsRatesAndScale) {
+  const Ints id = {0};
+  const Floats gradient = {1, 0};
+  float expected = 1;
+  const auto expect_fall = [&](float fall, StepRequest step) {
+    step.pushes = {{{{{"t"}}, id}, gradient}};
+    Ok(client_.Step(step));
+    EXPECT_EQ(RowsOf(client_, "t")[0], expected -= fall);
+  };
+  expect_fall(1, {});
+  expect_fall(2, {.learning_rate = 8, .learning_rates = {{"t", 2}}});
+  expect_fall(4, {.learning_rates = {{"other", 2}, {"t", 4}}});
+  expect_fall(8, {.learning_rate = 8, .learning_rates = {{"other", 2}}});
+  expect_fall(16, {.scale = 16});
+  expect_fall(0, {.overflowed = true});
+}
+
 TEST_F(Calls, Sample) {
   Ok(client_.SetSamplingWeights({"t", Ints{1, 2}, Floats{1, 3}}));
   const SampleResult drawn = Ok(client_.Sample(

@@ -77,7 +77,7 @@ nb::object Push(const Client& client, Arguments& in) {
 
 // The request views the arrays that `pushes` holds.
 StepRequest GetStep(const Arguments& in, std::deque<Arguments>& pushes) {
-  StepRequest request = {.step_id = in.Get<uint64_t>("step_id"),
+  StepRequest request = {.step_id = in.Get<optional<uint64_t>>("step_id"),
                          .rank = in.Get<int>("rank"),
                          .world_size = in.Get<int>("world_size"),
                          .rank_timeout = GetSeconds(in, "rank_timeout"),

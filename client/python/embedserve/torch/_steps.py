@@ -92,6 +92,8 @@ class Steps:
                 "scale": 1 if self.overflowed else self._factor,
                 "staged": self._staged[1] if self._staged and unchanged else None,
             }
+            if self.world_size == 1 and self._staged is None:
+                request["step_id"] = None  # Nothing else names the step, so it may go as a push.
         try:
             return not self._client._native.step(**request)
         finally:
