@@ -43,10 +43,8 @@ bool Cell::TryLead(Peers& peers, int64_t term, const std::function<void()>& on_c
                    absl::FunctionRef<void(Primary&)> aim) {
   replica_->AcceptFrom(Replica::kNoTerm);
   if (!replica_->changing().TryLock()) return false;
-  Store& store = engine_->store();
-  const bool leads = store.writer().TryBetweenRecords([&] {
-    auto primary =
-        std::make_shared<Primary>(store, peers, index_, term, store.writer().mark(), on_change);
+  const bool leads = engine_->store().writer().TryBetweenRecords([&] {
+    auto primary = std::make_shared<Primary>(*engine_, peers, index_, term, on_change);
     aim(*primary);
     const absl::MutexLock lock(&mutex_);
     primary_ = std::move(primary);

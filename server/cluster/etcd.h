@@ -16,6 +16,9 @@
 
 namespace embedserve::server {
 
+// Within the 128 changes that etcd takes in one transaction.
+inline constexpr int kChangesAtOnce = 100;
+
 // Changes that are made together, if all the conditions hold.
 class Transaction {
  public:

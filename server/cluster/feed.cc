@@ -44,7 +44,9 @@ peer::Request Feed::Header() const {
 
 void Feed::Add(const Record& record) {
   if (!queueing_ || (!required && queued_bytes_ > kMostQueuedBytes)) return Restart();
-  queue_.push_back({record, source_.mark});
+  absl::StatusOr<kernels::Charge> charge = source_.memory.Take(required ? 0 : CostOf(record));
+  if (!charge.ok()) return Restart();
+  queue_.push_back({record, source_.mark, *std::move(charge)});
   queued_bytes_ += CostOf(record);
 }
 
@@ -100,11 +102,14 @@ void Feed::Send() {
     problem_ = std::string(status.message());
     queueing_ = false;
     Restart();
-    if (Uptime() - began > absl::Minutes(1)) pause = absl::ZeroDuration();
-    pause = std::clamp(2 * pause, absl::Milliseconds(20), absl::Seconds(2));
-    // A copy that has been away is tried as soon as it is back.
+    // A copy that has been away is tried as soon as it is back. One that refuses is spared.
+    const absl::Duration ended = Uptime();
     const bool away = !Answers() || !Promised();
-    const auto due = [&] { return stopping_ || (away && asked_at_ > began); };
+    pause = std::exchange(was_live_, false)
+                ? absl::Milliseconds(20)
+                : std::min(2 * pause + absl::Milliseconds(20), absl::Seconds(1));
+    if (std::exchange(was_installing_, false)) pause += 4 * (ended - began);
+    const auto due = [&] { return stopping_ || (away && asked_at_ > ended); };
     source_.mutex.AwaitWithTimeout(absl::Condition(&due), pause);
   }
   --running_;
@@ -133,6 +138,8 @@ absl::StatusOr<bool> Feed::GoLive(Mark theirs) {
   const absl::MutexLock lock(&source_.mutex);
   if (theirs != base_ || snapshots != source_.snapshots) return false;
   problem_.clear();
+  was_live_ = true;
+  was_installing_ = false;
   SetState(State::kLive);
   return true;
 }
@@ -161,6 +168,7 @@ absl::Status Feed::CatchUp(Mark& theirs, std::optional<Backlog>& backlog) {
   if (absl::IsNotFound(read) && theirs != Mark::Of(backlog->root().mark())) {
     spdlog::info("cell {}: copying all of it to {}", source_.cell, target_.address);
     theirs = Mark::Of(backlog->root().mark());
+    was_installing_ = true;
     return shipper_.Install(*backlog);
   }
   RETURN_IF_ERROR(read);

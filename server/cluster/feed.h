@@ -19,6 +19,7 @@ namespace embedserve::server {
 // What the feeds of one primary share.
 struct FeedSource {
   Store& store;
+  kernels::Budget& memory;  // For records that wait for a copy that writes do not wait for.
   Peers& peers;
   const int cell;
   const int64_t term;
@@ -75,6 +76,7 @@ class Feed {
   struct Entry {
     Record record;
     Mark after;
+    kernels::Charge charge;
   };
 
   bool Answers() const { return Uptime() < heard_at_ + kSilence; }
@@ -93,6 +95,8 @@ class Feed {
   const Target target_;
   State state_ = State::kNew;
   std::string problem_;
+  bool was_live_ = false;  // In this session, like the next. Only the sender uses them.
+  bool was_installing_ = false;
   bool stopping_ = false;
   bool queueing_ = true;  // Not while the copy cannot be reached.
   Mark base_;             // What the queue follows.

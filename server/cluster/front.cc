@@ -11,6 +11,7 @@
 
 #include "server/cluster/cluster_import.h"
 #include "server/cluster/overview.h"
+#include "server/cluster/placement_calls.h"
 #include "server/cluster/snapshot_calls.h"
 #include "server/cluster/table_calls.h"
 #include "server/rpc/answer.h"
@@ -170,7 +171,8 @@ Service ClusterFront(Node& node) {
   return {v1::GetMapRequest::descriptor()->file()->service(0),
           {{"GetMap", Single(node, GetMap)},
            {"DescribeCluster", Single(node, DescribeCluster)},
-           {"DrainServer", Single(node, DrainServer)}}};
+           {"DrainServer", Single(node, DrainServer)},
+           {"AbandonCell", Single(node, AbandonCell)}}};
 }
 
 }  // namespace embedserve::server

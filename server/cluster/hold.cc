@@ -1,9 +1,8 @@
 #include "server/cluster/hold.h"
 
-#include <algorithm>
-
 #include "proto/status.h"
 #include "server/cluster/timing.h"
+#include "server/cluster/view.h"
 
 namespace embedserve::server {
 namespace {
@@ -14,7 +13,7 @@ constexpr absl::Duration kLapse = absl::Seconds(10);
 
 void Hold::Note(const Mutation& mutation) {
   for (const v1::WriteId* id : mutation.ids()) {
-    if (!id->has_span()) continue;
+    if (!id->has_span() || id->span().cells_size() > kMaxCells) continue;
     const v1::Span& span = id->span();
     const absl::MutexLock lock(&mutex_);
     open_.erase(open_.lower_bound({span.sender(), 0}),

@@ -2,6 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -12,10 +13,23 @@
 namespace embedserve::server {
 namespace {
 
-void Restore(Cell& cell, const state::Config& config) {
+// A cell that has been abandoned starts afresh, perhaps from a copy of an earlier epoch.
+absl::Status Empty(Store& store, uint64_t epoch) {
+  format::Root origin;
+  origin.mutable_ledger()->set_epoch(epoch);
+  *origin.mutable_mark() = Mark{store.writer().End().position + 1, RandomId()}.Saved();
+  return store.Become(std::nullopt, origin);
+}
+
+void Restore(Cell& cell, const View& view) {
+  const state::Config& config = view.config.value;
+  const bool unused = std::ranges::none_of(view.tables, [&](const auto& entry) {
+    return std::ranges::count(entry.second->cells(), cell.index()) > 0;
+  });
   const absl::MutexLock lock(&cell.replica().changing());
   if (cell.primary() == nullptr || cell.engine().store().epoch() >= config.epoch()) return;
   const absl::Status status = cell.engine().RunWithStore([&](Store& store) {
+    if (unused && config.restoring() == 0) return Empty(store, config.epoch());
     return store.RestoreAt(absl::StrCat(config.restoring()), config.epoch());
   });
   if (!status.ok()) {
@@ -64,7 +78,7 @@ void Housekeeping::Step(const ViewHandle& view, const CellHandle& cell) {
   busy_ = busy;
   cell->engine().InBackground([view, cell, busy] {
     cell->hold().Expire();
-    if (cell->engine().store().epoch() < view->config->epoch()) Restore(*cell, view->config.value);
+    if (cell->engine().store().epoch() < view->config->epoch()) Restore(*cell, *view);
     if (cell->primary() != nullptr) DropOrphans(*cell, *view);
     DeleteOrphans(*cell, *view);
   });

@@ -120,17 +120,9 @@ void Keeper::Run() {
 
 absl::Duration Keeper::Step(const ViewHandle& latest) {
   const View& view = *latest;
-  const auto& [record, revision] = view.cells[index_];
+  const state::Cell& record = view.cells[index_].value;
   const MemberId self = site_.self.id();
-  if (intent_ && intent_->revision == revision && intent_->plan_revision == view.plan.revision) {
-    // The plan is a condition too, so that no server becomes a backup as it removes its copy.
-    const Keys& keys = site_.registry.keys();
-    Transaction change;
-    change.If(keys.cell(index_), revision).If(keys.plan(), view.plan.revision);
-    change.Put(keys.cell(index_), intent_->record);
-    const bool known = site_.registry.etcd().Commit(change).ok() && site_.registry.Read().ok();
-    return known ? absl::ZeroDuration() : kLater;
-  }
+  if (intent_ && intent_->basis == BasisOf(view, intent_->record)) return Pursue(*intent_);
   intent_.reset();
 
   const bool wanted = IsWanted(view.plan->cells(index_), self);
@@ -152,8 +144,23 @@ absl::Duration Keeper::Step(const ViewHandle& latest) {
   return leads ? Lead(view, *held) : Follow(view, *held);
 }
 
+Keeper::Basis Keeper::BasisOf(const View& view, const state::Cell& record) const {
+  return {view.cells[index_].revision, view.plan.revision, view.RevisionOf(record.primary())};
+}
+
 void Keeper::Intend(const View& view, state::Cell record) {
-  intent_ = {std::move(record), view.cells[index_].revision, view.plan.revision};
+  const Basis basis = BasisOf(view, record);
+  intent_ = {std::move(record), basis};
+}
+
+absl::Duration Keeper::Pursue(const Intent& intent) {
+  const Keys& keys = site_.registry.keys();
+  Transaction change;
+  change.If(keys.cell(index_), intent.basis[0]).If(keys.plan(), intent.basis[1]);
+  change.If(keys.alive(intent.record.primary()), intent.basis[2]);
+  change.Put(keys.cell(index_), intent.record);
+  const bool known = site_.registry.etcd().Commit(change).ok() && site_.registry.Read().ok();
+  return known ? absl::ZeroDuration() : kLater;
 }
 
 // The other backups may have more or less of what was not acknowledged, so they join anew.
@@ -167,7 +174,7 @@ void Keeper::Claim(const View& view) {
 }
 
 absl::Duration Keeper::Follow(const View& view, Cell& cell) {
-  const auto& [record, revision] = view.cells[index_];
+  const state::Cell& record = view.cells[index_].value;
   const MemberId self = site_.self.id();
   if (cell.primary() != nullptr) spdlog::warn("cell {}: another server has taken over", index_);
   cell.Resign();
@@ -176,8 +183,8 @@ absl::Duration Keeper::Follow(const View& view, Cell& cell) {
     return kLater;
   }
   const auto& planned = view.plan->cells(index_).members();
-  const bool eligible = revision == 0 ? !planned.empty() && planned[0] == self
-                                      : IsListed(record, self) && !view.IsServed(index_);
+  const bool eligible = record.primary() == 0 ? !planned.empty() && planned[0] == self
+                                              : IsListed(record, self) && !view.IsServed(index_);
   if (!eligible || !view.IsAlive(self) || !site_.registry.etcd().reachable() ||
       !cell.health().ok() || !cell.engine().catalog().available().ok()) {
     unserved_since_.reset();
@@ -188,7 +195,7 @@ absl::Duration Keeper::Follow(const View& view, Cell& cell) {
   if (!unserved_since_) unserved_since_ = Uptime();
   if (Has(record.backups(), self) && cell.replica().IsBound()) return 10 * kSoon;
   // A primary that has started again lets a backup go first: its own disk may have lost writes.
-  const auto runs = [&](MemberId member) { return view.IsAlive(member); };
+  const auto runs = [&](MemberId member) { return view.IsStaying(member); };
   if (record.primary() == self && std::ranges::any_of(record.backups(), runs) &&
       Uptime() < *unserved_since_ + 2 * kPromise) {
     return kLater;

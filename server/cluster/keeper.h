@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -46,11 +47,15 @@ class Keeper {
   std::string problem() const;
 
  private:
-  // A change to the cell's key that may or may not have been made.
+  // The revisions that a change to the cell's key depends on: its own; the plan's, so that no
+  // server becomes a backup as it removes its copy; and that of the lease of the primary it names,
+  // so that none is handed a cell as it leaves.
+  using Basis = std::array<int64_t, 3>;
+
+  // Such a change, which may or may not have been made.
   struct Intent {
     state::Cell record;
-    int64_t revision;
-    int64_t plan_revision;
+    Basis basis;
   };
 
   void Wake();
@@ -64,7 +69,9 @@ class Keeper {
   state::Cell Revised(const View& view, const Primary::Health& health) const;
   std::optional<MemberId> Successor(const View& view, const Cell& cell,
                                     const Primary::Health& health) const;
+  Basis BasisOf(const View& view, const state::Cell& record) const;
   void Intend(const View& view, state::Cell record);
+  absl::Duration Pursue(const Intent& intent);
   void Claim(const View& view);
   absl::Status Open();
   absl::Status Remove();

@@ -34,6 +34,8 @@ state::Cell Keeper::Revised(const View& view, const Primary::Health& health) con
   for (const MemberId member : record.backups()) {
     if (Has(health.sound, member)) backups.insert(member);
   }
+  std::erase_if(backups,
+                [&](MemberId member) { return view.IsAlive(member) && !view.IsStaying(member); });
   const auto has_joined = [&](MemberId member) {
     return member == record.primary() || backups.contains(member);
   };
@@ -55,7 +57,7 @@ std::optional<MemberId> Keeper::Successor(const View& view, const Cell& cell,
                                           const Primary::Health& health) const {
   const auto& planned = view.plan->cells(index_).members();
   const auto fit = [&](MemberId member) {
-    return Has(health.current, member) && view.IsAlive(member);
+    return Has(health.current, member) && view.IsStaying(member);
   };
   if (!site_.leaving && cell.health().ok()) {
     const bool due = !planned.empty() && fit(planned[0]) && !cell.IsSaving();
@@ -80,9 +82,10 @@ absl::Duration Keeper::Lead(const View& view, Cell& cell) {
   Primary& primary = *cell.primary();
   const bool may_change = site_.registry.etcd().reachable();
   std::vector<MemberId> joining;
-  for (const MemberId member : primary.health().live) {
+  for (const Primary::Health before = primary.health(); const MemberId member : before.live) {
     const bool planned = Has(view.plan->cells(index_).members(), member);
-    if (may_change && planned && !Has(record.backups(), member)) joining.push_back(member);
+    if (may_change && planned && view.IsStaying(member) && !Has(record.backups(), member))
+      joining.push_back(member);
   }
   Aim(view, primary, joining);
   const Primary::Health health = primary.health();
@@ -99,8 +102,10 @@ absl::Duration Keeper::Lead(const View& view, Cell& cell) {
     next.set_term(record.term() + 1);
     next.set_primary(*successor);
     next.set_incarnation(view.alive.at(*successor)->incarnation());
-    std::ranges::replace(*next.mutable_backups(), *successor, site_.self.id());
-    std::ranges::sort(*next.mutable_backups());
+    std::set<MemberId> backups(record.backups().begin(), record.backups().end());
+    backups.erase(*successor);
+    if (!site_.leaving) backups.insert(site_.self.id());
+    next.mutable_backups()->Assign(backups.begin(), backups.end());
   } else if (settled || !may_change) {
     return joining.empty() ? absl::Milliseconds(100) : kSoon;
   }

@@ -127,6 +127,19 @@ absl::Status Membership::Announce(const std::string& address) {
                    " is running on a copy of this data directory; give each server its own"));
 }
 
+absl::Status Membership::SayLeaving() {
+  const ViewHandle view = registry_.view();
+  if (lease_ == nullptr || !registry_.etcd().reachable()) return absl::OkStatus();
+  state::Alive alive;
+  alive.set_incarnation(incarnation_);
+  alive.set_leaving(true);
+  const std::string key = registry_.keys().alive(id_);
+  const Transaction change =
+      Transaction().If(key, view->RevisionOf(id_)).Put(key, alive, lease_->id());
+  RETURN_IF_ERROR(registry_.etcd().Commit(change).status());
+  return registry_.Read().status();
+}
+
 absl::Status Membership::Renew() {
   const ViewHandle view = registry_.view();
   if (view->IsAlive(id_) || !registry_.etcd().reachable()) return absl::OkStatus();

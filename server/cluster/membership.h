@@ -30,7 +30,7 @@ struct ClusterOptions {
 // The file that makes a data directory a cluster's.
 inline constexpr const char* kIdentityFile = "member";
 
-// A server's place in its cluster. The last three calls are for one thread.
+// A server's place in its cluster. The last four calls are for one thread.
 class Membership {
  public:
   // Locks the data directory, waits for etcd, and founds the cluster if there is none.
@@ -44,6 +44,8 @@ class Membership {
   absl::Status Announce(const std::string& address);
   // Does so again if this one has lost its own.
   absl::Status Renew();
+  // Tells the others to hand it no more cells.
+  absl::Status SayLeaving();
   void Leave() { lease_.reset(); }
 
  private:

@@ -30,6 +30,7 @@ absl::StatusOr<std::unique_ptr<Node>> Node::Open(ClusterOptions options, EngineO
   ASSIGN_OR_RETURN(node->membership_,
                    Membership::Open(node->options_, engines.storage.folder, registry));
   engines.storage.folder /= "cells";
+  engines.storage.checkpoint_bytes /= 8;  // A server has about that many logs.
   node->site_.emplace(registry, node->peers_, *node->membership_, std::move(engines));
   for (int cell = 0; cell < registry.view()->config->cells(); ++cell) {
     RETURN_IF_ERROR(node->keepers_.emplace_back(*node->site_, cell).Recover());
@@ -66,8 +67,8 @@ bool Node::HasCaughtUp() {
   if (caught_up_) return true;
   const ViewHandle view = registry_.view();
   for (int index = 0; index < view->config->cells(); ++index) {
-    const auto& [record, revision] = view->cells[index];
-    if (revision == 0) return false;
+    const state::Cell& record = view->cells[index].value;
+    if (record.primary() == 0) return false;
     const bool listed = Has(record.backups(), id()) || Has(record.followers(), id());
     const CellHandle held = cell(index);
     const bool current = held != nullptr && (held->primary() != nullptr ||
@@ -87,6 +88,8 @@ bool Node::LeadsWithBackup() const {
 }
 
 void Node::Leave(absl::Time deadline) {
+  routine_.reset();
+  membership_->SayLeaving().IgnoreError();  // Then the others merely find out later.
   site_->leaving = true;
   for (Keeper& keeper : keepers_) keeper.Notice();
   Await(std::min(deadline, absl::Now() + kLeaseTtl),
@@ -98,7 +101,6 @@ void Node::Leave(absl::Time deadline) {
   }
   Await(deadline, [this] { return cell_calls == 0; });
   for (Keeper& keeper : keepers_) keeper.Stop();
-  routine_.reset();
   membership_->Leave();
   give_up_at_ = absl::ToUnixMicros(std::min(deadline, absl::Now() + absl::Seconds(2)));
 }

@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "proto/status.h"
-#include "server/cluster/changes.h"
 
 namespace embedserve::server {
 namespace {
@@ -69,38 +68,6 @@ absl::StatusOr<Description> DescribeCluster(Node& node,
     if (!IsInPlace(view->cells[cell].value, plan.cells(cell))) cluster.add_moving(cell);
   }
   return cluster;
-}
-
-absl::StatusOr<v1::DrainServerResponse> DrainServer(Node& node,
-                                                    const v1::DrainServerRequest& request,
-                                                    Deadline& deadline) {
-  const Keys& keys = node.registry().keys();
-  RETURN_IF_ERROR(Transact(node, deadline, [&](const View& view) -> Draft {
-    Transaction change;
-    bool found = false;
-    bool holds_cells = false;
-    int others = 0;
-    for (const auto& [id, stored] : view.members) {
-      auto [member, revision] = stored;
-      if (member.address() != request.address()) {
-        others += int{view.IsAlive(id) && !member.draining() && member.follows().empty()};
-        continue;
-      }
-      found = true;
-      holds_cells |= member.follows().empty() && view.IsAlive(id);
-      member.set_draining(!request.undo());
-      change.If(keys.member(id), revision).Put(keys.member(id), member);
-    }
-    if (!found) {
-      return absl::NotFoundError(
-          absl::StrCat("no server has the address ", Quoted(request.address())));
-    }
-    if (request.undo() || !holds_cells || others >= view.config->replicas()) return change;
-    return absl::FailedPreconditionError(
-        absl::StrCat("that would leave ", others, " running servers for ", view.config->replicas(),
-                     " replicas; add one first"));
-  }));
-  return v1::DrainServerResponse();
 }
 
 v1::GetStatusResponse StatusOf(Node& node) {

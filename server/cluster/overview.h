@@ -1,4 +1,4 @@
-// ClusterService's calls, and GetStatus for a server of a cluster.
+// The calls that describe a cluster, and a server of one.
 #pragma once
 
 #include "absl/status/statusor.h"
@@ -10,9 +10,6 @@ absl::StatusOr<v1::GetMapResponse> GetMap(Node& node, const v1::GetMapRequest& r
                                           Deadline& deadline);
 absl::StatusOr<v1::DescribeClusterResponse> DescribeCluster(
     Node& node, const v1::DescribeClusterRequest& request, Deadline& deadline);
-absl::StatusOr<v1::DrainServerResponse> DrainServer(Node& node,
-                                                    const v1::DrainServerRequest& request,
-                                                    Deadline& deadline);
 v1::GetStatusResponse StatusOf(Node& node);
 
 }  // namespace embedserve::server

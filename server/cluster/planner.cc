@@ -78,9 +78,10 @@ absl::Status Planner::Step() {
     if (informed && !view->IsAlive(id)) absent_since_.emplace(id, Uptime());
     if (HasGone(*view, id)) gone.push_back(id);
   }
+  const auto first =
+      std::ranges::find_if(view->alive, [](const auto& entry) { return !entry.second->leaving(); });
   const std::pair state(view->revision, gone.size());
-  if (!informed || view->alive.empty() || view->alive.begin()->first != self_ ||
-      state == settled_) {
+  if (!informed || first == view->alive.end() || first->first != self_ || state == settled_) {
     return absl::OkStatus();
   }
 

@@ -10,15 +10,16 @@ absl::Status NotPrimary(int cell) {
   return absl::UnavailableError(absl::StrCat("it is not the primary of cell ", cell));
 }
 
-Primary::Primary(Store& store, Peers& peers, int cell, int64_t term, Mark mark,
+Primary::Primary(Engine& engine, Peers& peers, int cell, int64_t term,
                  std::function<void()> on_change)
-    : source_{.store = store,
+    : source_{.store = engine.store(),
+              .memory = *engine.catalog().shards().request_budget(),
               .peers = peers,
               .cell = cell,
               .term = term,
               .on_change = std::move(on_change),
-              .mark = mark,
-              .confirmed = mark.position} {}
+              .mark = engine.store().writer().mark(),
+              .confirmed = engine.store().writer().mark().position} {}
 
 absl::Status Primary::Check() const {
   const absl::ReaderMutexLock lock(&source_.mutex);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/batching/engine.h"
 #include "server/cluster/feed.h"
 
 namespace embedserve::server {
@@ -20,8 +21,8 @@ class Primary {
     std::vector<MemberId> current;  // Those that writes wait for, and that have every earlier one.
   };
 
-  Primary(Store& store, Peers& peers, int cell, int64_t term, Mark mark,
-          std::function<void()> on_change);
+  // Between two records of the engine's log.
+  Primary(Engine& engine, Peers& peers, int cell, int64_t term, std::function<void()> on_change);
 
   // OK if nobody else can have become the primary by now. Asked after a read, it shows that the
   // read was not stale.

@@ -67,7 +67,6 @@ absl::StatusOr<v1::Snapshot> Save(Node& node, const v1::CreateSnapshotRequest& r
 
 // The tables are listed under the new epoch first, where nobody looks until the epoch begins.
 absl::Status ListTablesAt(Node& node, const std::string& snapshot, uint64_t epoch) {
-  constexpr int kAtOnce = 100;  // etcd takes 128 changes in a transaction.
   Registry& registry = node.registry();
   ASSIGN_OR_RETURN(const etcd::RangeResponse stored,
                    registry.etcd().Read(registry.keys().manifest(snapshot)));
@@ -75,9 +74,9 @@ absl::Status ListTablesAt(Node& node, const std::string& snapshot, uint64_t epoc
   if (stored.entries().empty() || !manifest.ParseFromString(stored.entries(0).value())) {
     return absl::DataLossError("etcd has lost the snapshot's list of tables");
   }
-  for (int first = 0; first < manifest.tables_size(); first += kAtOnce) {
+  for (int first = 0; first < manifest.tables_size(); first += kChangesAtOnce) {
     Transaction list;
-    for (int i = first; i < std::min(first + kAtOnce, manifest.tables_size()); ++i) {
+    for (int i = first; i < std::min(first + kChangesAtOnce, manifest.tables_size()); ++i) {
       const v1::PlacedTable& table = manifest.tables(i);
       list.Put(registry.keys().table(epoch, table.definition().name()), table);
     }

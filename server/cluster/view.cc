@@ -99,7 +99,7 @@ absl::StatusOr<const Stored<v1::PlacedTable>*> View::Find(const std::string& tab
 v1::ClusterMap View::MapFor(const std::string& pool) const {
   const auto serves = [&](MemberId member) {
     const auto found = members.find(member);
-    return found != members.end() && found->second->follows() == pool && IsAlive(member);
+    return found != members.end() && found->second->follows() == pool && IsStaying(member);
   };
   v1::ClusterMap map;
   map.set_version(revision);

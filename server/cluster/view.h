@@ -61,6 +61,12 @@ struct View {
   static absl::StatusOr<View> Parse(const etcd::RangeResponse& state, const Keys& keys);
 
   bool IsAlive(MemberId member) const { return alive.contains(member); }
+  // Whether it is alive, and not about to stop.
+  bool IsStaying(MemberId member) const { return IsAlive(member) && !alive.at(member)->leaving(); }
+  // The revision at which it last came, or began to leave; or 0.
+  int64_t RevisionOf(MemberId member) const {
+    return IsAlive(member) ? alive.at(member).revision : 0;
+  }
   // Whether the process that is its primary still has its lease.
   bool IsServed(int cell) const;
   // Empty if there is no such member.

@@ -16,6 +16,14 @@ namespace {
 
 constexpr std::array<absl::string_view, 3> kDurabilityNames = {"fsync", "process", "snapshot"};
 
+// One for the process, so that idle memory does not grow with the number of stores.
+const kernels::MemoryPool& RecordPool(const Shards& shards) {
+  static const kernels::MemoryPool pool(
+      kernels::cpu::MapMemory,
+      /*idle_limit=*/std::min<int64_t>(64 << 20, shards.request_budget()->limit() / 16));
+  return pool;
+}
+
 int64_t CostOf(const Mutation& mutation) {
   constexpr int64_t kLeastCost = 2048;
   int64_t cost = kLeastCost;
@@ -45,8 +53,7 @@ Writer::Writer(Catalog& catalog, Ledger& ledger)
     : catalog_(catalog),
       ledger_(ledger),
       lanes_(catalog.shards()),
-      records_(kernels::cpu::MapMemory, /*idle_limit=*/std::min<int64_t>(
-                   64 << 20, catalog.shards().request_budget()->limit() / 16)) {}
+      records_(RecordPool(catalog.shards())) {}
 
 void Writer::Start(Log& log, Durability durability, Mark mark, Replication* replication) {
   log_ = &log;
