@@ -16,6 +16,7 @@ namespace {
 constexpr size_t kMaxIdleLinks = 64;
 
 std::shared_ptr<grpc::ChannelCredentials> Credentials(const ClientOptions& options) {
+  if (options.credentials != nullptr) return options.credentials;
   if (!options.tls_roots) return grpc::InsecureChannelCredentials();
   return grpc::SslCredentials({.pem_root_certs = *options.tls_roots,
                                .pem_private_key = options.tls_key,

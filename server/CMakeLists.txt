@@ -9,7 +9,8 @@ add_library(embedserve_main OBJECT config.cc config_file.cc exporter.cc flags.cc
                                    restart.cc security.cc)
 target_link_libraries(embedserve_main PUBLIC embedserve_cluster embedserve_kernels_cpu
                       absl::flags absl::flags_parse prometheus-cpp::pull spdlog::spdlog
-                      ${YAML_CPP_LIBRARIES} $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
+                      $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>
+                      $<TARGET_NAME_IF_EXISTS:absl::log_initialize>
                       $<TARGET_NAME_IF_EXISTS:absl::log_sink_registry>)
 
 # The server on a given GPU back end, which nothing links before the tables ask for it.

@@ -2,8 +2,6 @@
 
 #include <spdlog/spdlog.h>
 
-#include <fstream>
-#include <iterator>
 #include <utility>
 
 #include "absl/flags/flag.h"
@@ -11,6 +9,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "proto/status.h"
+#include "server/cluster/cluster.h"
 #include "server/rpc/access.h"
 
 ABSL_FLAG(std::string, token, "", "Secret. An admin token, which a cluster's servers also use.");
@@ -55,29 +54,21 @@ absl::StatusOr<Tokens> ReadTokens() {
   return tokens;
 }
 
-std::string Contents(const std::string& file) {
-  std::ifstream in(file);
-  return {std::istreambuf_iterator<char>(in), {}};
-}
-
 absl::Status ReadTls(TlsFiles& tls, ClientOptions& peers) {
   tls = {absl::GetFlag(FLAGS_tls_cert), absl::GetFlag(FLAGS_tls_key),
          absl::GetFlag(FLAGS_tls_client_ca)};
   const std::string ca = absl::GetFlag(FLAGS_tls_ca);
-  if (tls.certificate.empty() && tls.key.empty() && tls.client_ca.empty() && ca.empty()) {
+  if (tls.certificate.empty() && tls.key.empty() && tls.ca.empty() && ca.empty()) {
     return absl::OkStatus();
   }
   if (tls.certificate.empty() || tls.key.empty()) {
     return Invalid("TLS needs both --tls_cert and --tls_key");
   }
-  RETURN_IF_ERROR(Prefixed(CheckKeyPair(tls.certificate, tls.key), "--tls_cert and --tls_key: "));
-  if (!ca.empty()) RETURN_IF_ERROR(Prefixed(CheckAuthorities(ca), "--tls_ca: "));
-  if (!tls.client_ca.empty()) {
-    RETURN_IF_ERROR(Prefixed(CheckAuthorities(tls.client_ca), "--tls_client_ca: "));
-    peers.tls_certificate = Contents(tls.certificate);
-    peers.tls_key = Contents(tls.key);
-  }
-  peers.tls_roots = Contents(ca.empty() ? tls.client_ca : ca);
+  RETURN_IF_ERROR(Prefixed(Check({tls.certificate, tls.key}), "--tls_cert and --tls_key: "));
+  RETURN_IF_ERROR(Prefixed(Check({.ca = tls.ca}), "--tls_client_ca: "));
+  RETURN_IF_ERROR(Prefixed(Check({.ca = ca}), "--tls_ca: "));
+  if (WantsCluster())
+    peers.credentials = ToCall({tls.certificate, tls.key, ca.empty() ? tls.ca : ca});
   return absl::OkStatus();
 }
 

@@ -9,6 +9,7 @@
 #include "absl/strings/strip.h"
 #include "proto/status.h"
 #include "server/cluster/cluster.h"
+#include "server/rpc/tls.h"
 #include "server/tables/definition.h"
 
 ABSL_FLAG(std::string, etcd, "",
@@ -35,26 +36,13 @@ ABSL_FLAG(absl::Duration, max_lag, absl::Minutes(1),
 namespace embedserve::server {
 namespace {
 
-absl::StatusOr<std::string> Contents(const absl::Flag<std::string>& flag) {
-  if (absl::GetFlag(flag).empty()) return "";
-  ASSIGN_OR_RETURN(const auto file,
-                   PosixFileSystem().Open(absl::GetFlag(flag), FileSystem::Mode::kRead));
-  ASSIGN_OR_RETURN(const int64_t size, file->Size());
-  std::string text(size, '\0');
-  RETURN_IF_ERROR(file->Read(0, std::as_writable_bytes(std::span(text))));
-  return text;
-}
-
 // etcd's own tools write endpoints as URLs.
 absl::Status ParseEtcd(ClusterOptions& options) {
-  ClientOptions& access = options.etcd_access;
-  ASSIGN_OR_RETURN(const std::string roots, Contents(FLAGS_etcd_ca));
-  ASSIGN_OR_RETURN(access.tls_certificate, Contents(FLAGS_etcd_cert));
-  ASSIGN_OR_RETURN(access.tls_key, Contents(FLAGS_etcd_key));
-  if (access.tls_certificate.empty() != access.tls_key.empty()) {
-    return Invalid("give both --etcd_cert and --etcd_key, or neither");
-  }
-  bool secure = !roots.empty() || !access.tls_key.empty();
+  const TlsFiles tls{absl::GetFlag(FLAGS_etcd_cert), absl::GetFlag(FLAGS_etcd_key),
+                     absl::GetFlag(FLAGS_etcd_ca)};
+  RETURN_IF_ERROR(Prefixed(Check({tls.certificate, tls.key}), "--etcd_cert and --etcd_key: "));
+  RETURN_IF_ERROR(Prefixed(Check({.ca = tls.ca}), "--etcd_ca: "));
+  bool secure = !tls.ca.empty() || !tls.key.empty();
   const std::string list = absl::GetFlag(FLAGS_etcd);
   for (absl::string_view endpoint : absl::StrSplit(list, ',', absl::SkipWhitespace())) {
     endpoint = absl::StripSuffix(absl::StripAsciiWhitespace(endpoint), "/");
@@ -65,7 +53,7 @@ absl::Status ParseEtcd(ClusterOptions& options) {
     }
     options.etcd.emplace_back(endpoint);
   }
-  if (secure) access.tls_roots = roots;
+  if (secure) options.etcd_access.credentials = ToCall(tls);
   return options.etcd.empty() ? Invalid("--etcd names no endpoint") : absl::OkStatus();
 }
 

@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "server/rpc/parse_cost.h"
+#include "server/rpc/pollers.h"
 
 namespace embedserve::server {
 
@@ -32,9 +34,8 @@ void Call::Accept(const std::function<void(grpc::ServerContext*, Stream*, void*)
   }));
 }
 
-void Call::Attach(metrics::Method& method, Outbox* outbox) {
-  method_ = &method;
-  outbox_ = outbox;
+void Call::Follow(const Rules& rules) {
+  rules_ = rules;
   asked_nanos_ = absl::GetCurrentTimeNanos();  // For a call that is refused unheard.
 }
 
@@ -46,15 +47,30 @@ absl::Status Call::Require(Role needed) const {
 
 void Call::Receive(Then then) {
   asked_nanos_ = 0;
+  parsed_ = {};
   stream_.Read(&request_, Expect(incoming_, [this, then = std::move(then)](bool received) {
     if (received) asked_nanos_ = absl::GetCurrentTimeNanos();
-    then(received);
+    then(received && ChargeRequest());
   }));
 }
 
+bool Call::ChargeRequest() {
+  constexpr size_t kHarmlessBytes = 32 << 10;
+  constexpr int64_t kHarmlessCost = 64 * kHarmlessBytes;  // The most that those could have.
+  if (rules_.memory == nullptr || request_.Length() <= kHarmlessBytes) return true;
+  Pollers::StepAside();
+  const int64_t cost = ParseCost(request_, *rules_.request_type, rules_.memory->limit());
+  if (cost <= kHarmlessCost) return true;
+  absl::StatusOr<kernels::Charge> charge = rules_.memory->Take(cost);
+  too_large_ = !charge.ok();
+  if (charge.ok()) parsed_ = *std::move(charge);
+  if (!charge.ok()) request_.Clear();
+  return charge.ok();
+}
+
 absl::StatusOr<Outbox::Ticket> Call::Admit(const WireMessage& message) {
-  if (outbox_ == nullptr) return Outbox::Ticket();
-  return outbox_->Admit(context_, static_cast<int64_t>(message.size()));
+  if (rules_.outbox == nullptr) return Outbox::Ticket();
+  return rules_.outbox->Admit(context_, static_cast<int64_t>(message.size()));
 }
 
 void Call::Send(WireMessage message, Then then) {
@@ -77,7 +93,12 @@ void Call::SendLast(WireMessage message) {
                          Expect(outgoing_, nullptr, *std::move(ticket)));
 }
 
-void Call::Finish(const absl::Status& status) { End(status, nullptr); }
+void Call::Finish(const absl::Status& status) {
+  if (!too_large_) return End(status, nullptr);
+  End(absl::ResourceExhaustedError("parsing the request would take more than is free of the memory "
+                                   "for requests; send packed tensors, or send it in parts"),
+      nullptr);
+}
 
 void Call::End(const absl::Status& status, Then then) {
   NoteFailure(status);
@@ -87,9 +108,9 @@ void Call::End(const absl::Status& status, Then then) {
 }
 
 void Call::Count() {
-  if (method_ == nullptr) return;
+  if (rules_.counted_as == nullptr) return;
   metrics::Method* kind = kind_.exchange(nullptr);
-  if (kind == nullptr) kind = method_;
+  if (kind == nullptr) kind = rules_.counted_as;
   const absl::StatusCode failure = failure_.exchange(absl::StatusCode::kOk);
   if (failure != absl::StatusCode::kOk) kind->CountError(failure);
   if (const int64_t asked = asked_nanos_.exchange(0); asked != 0) {

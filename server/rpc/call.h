@@ -1,5 +1,6 @@
 #pragma once
 
+#include <google/protobuf/descriptor.h>
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/async_stream.h>
@@ -27,6 +28,14 @@ class Call : public std::enable_shared_from_this<Call> {
   using Stream = grpc::ServerAsyncReaderWriter<grpc::ByteBuffer, grpc::ByteBuffer>;
   using Then = std::function<void(bool ok)>;
 
+  // What the calls of one method are held to. Each part may be null.
+  struct Rules {
+    metrics::Method* counted_as = nullptr;
+    Outbox* outbox = nullptr;
+    kernels::Budget* memory = nullptr;  // For requests once they are parsed.
+    const google::protobuf::Descriptor* request_type = nullptr;
+  };
+
   // Runs what was waiting on a tag from the completion queue.
   static void Dispatch(void* tag, bool ok);
 
@@ -34,11 +43,11 @@ class Call : public std::enable_shared_from_this<Call> {
   void Accept(const std::function<void(grpc::ServerContext*, Stream*, void* tag)>& request,
               Then then);
 
-  // Comes before the call is served. Without it, nothing is counted. Replies go through `outbox`,
-  // unless that is null.
-  void Attach(metrics::Method& method, Outbox* outbox);
+  // Comes before the call is served.
+  void Follow(const Rules& rules);
 
-  // `then` is told whether request() has another message.
+  // `then` is told whether request() has another message. One that is too large to parse counts
+  // as none, and the call's Finish then says so instead.
   void Receive(Then then);
   grpc::ByteBuffer& request() { return request_; }
 
@@ -72,14 +81,16 @@ class Call : public std::enable_shared_from_this<Call> {
   void* Expect(Pending& pending, Then then, Outbox::Ticket ticket = nullptr);
   void End(const absl::Status& status, Then then);
   absl::StatusOr<Outbox::Ticket> Admit(const WireMessage& message);
+  bool ChargeRequest();
   void Count();
 
   grpc::ServerContext context_;
   Stream stream_{&context_};
   grpc::ByteBuffer request_;
   Caller caller_;
-  Outbox* outbox_ = nullptr;
-  metrics::Method* method_ = nullptr;
+  Rules rules_;
+  kernels::Charge parsed_;
+  std::atomic<bool> too_large_ = false;
   std::atomic<metrics::Method*> kind_ = nullptr;
   std::atomic<int64_t> asked_nanos_ = 0;  // When the request came, until it is counted.
   std::atomic<absl::StatusCode> failure_ = absl::StatusCode::kOk;

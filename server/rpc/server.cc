@@ -31,6 +31,7 @@ struct Door {
   Method serve;
   Role least;
   metrics::Method* counted;  // Null in a service that is open to all.
+  const google::protobuf::Descriptor* request_type;
 };
 
 // Registers a schema's methods as generated code would, but each as a stream of raw buffers.
@@ -40,8 +41,9 @@ class RawService final : public grpc::Service {
              const std::map<std::string, Method>& methods, bool open = false) {
     for (int i = 0; i < schema.method_count(); ++i) {
       const std::string name(schema.method(i)->name());
-      doors_.push_back(
-          {methods.at(name), LeastRole(name), open ? nullptr : &metrics::Method::Named(name)});
+      doors_.push_back({methods.at(name), LeastRole(name),
+                        open ? nullptr : &metrics::Method::Named(name),
+                        schema.method(i)->input_type()});
       paths_.push_back(absl::StrCat("/", schema.full_name(), "/", name));
       AddMethod(new grpc::internal::RpcServiceMethod(
           paths_.back().c_str(), grpc::internal::RpcMethod::BIDI_STREAMING, nullptr));
@@ -87,7 +89,7 @@ class GrpcServer final : public Server {
     grpc_init();  // Never undone: gRPC's own clean-up can take ten seconds.
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(options_.listen, Credentials(options_.tls), &port_);
+    builder.AddListeningPort(options_.listen, ToServe(options_.tls), &port_);
     // Otherwise a second server would share the port, and clients would see two sets of tables.
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_PERMIT_WITHOUT_CALLS, 1);
@@ -173,7 +175,8 @@ class GrpcServer final : public Server {
   absl::Status Admit(const Door& door, Call& call) {
     if (door.counted == nullptr) return absl::OkStatus();
     // Only reads have large replies. What servers send each other must not give way to those.
-    call.Attach(*door.counted, door.least == Role::kRead ? &outbox_ : nullptr);
+    call.Follow({door.counted, door.least == Role::kRead ? &outbox_ : nullptr,
+                 backend_.shards().request_budget().get(), door.request_type});
     if (draining_) return ShuttingDown();
     const auto& headers = call.context().client_metadata();
     const auto header = headers.find("authorization");

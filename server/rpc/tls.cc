@@ -1,5 +1,7 @@
 #include "server/rpc/tls.h"
 
+#include <grpc/grpc.h>
+#include <grpcpp/security/credentials.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/security/tls_certificate_provider.h>
 #include <grpcpp/security/tls_credentials_options.h>
@@ -12,6 +14,8 @@
 
 namespace embedserve::server {
 namespace {
+
+namespace tls = grpc::experimental;
 
 using Context = std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)>;
 
@@ -26,8 +30,6 @@ absl::Status CheckReadable(const std::string& file) {
   if (access(file.c_str(), R_OK) == 0) return absl::OkStatus();
   return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", file));
 }
-
-}  // namespace
 
 absl::Status CheckKeyPair(const std::string& certificate, const std::string& key) {
   RETURN_IF_ERROR(CheckReadable(certificate));
@@ -53,18 +55,44 @@ absl::Status CheckAuthorities(const std::string& file) {
   return Invalid(file, " has no PEM certificate");
 }
 
-std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsFiles& files) {
-  namespace tls = grpc::experimental;
+std::shared_ptr<tls::CertificateProviderInterface> Watcher(const TlsFiles& files) {
   constexpr unsigned kRefreshSeconds = 1;
+  return std::make_shared<tls::FileWatcherCertificateProvider>(files.key, files.certificate,
+                                                               files.ca, kRefreshSeconds);
+}
+
+void Watch(const TlsFiles& files, tls::TlsCredentialsOptions& options) {
+  if (!files.certificate.empty()) options.watch_identity_key_cert_pairs();
+  if (!files.ca.empty()) options.watch_root_certs();
+}
+
+}  // namespace
+
+absl::Status Check(const TlsFiles& files) {
+  if (files.certificate.empty() != files.key.empty()) {
+    return Invalid("give both a certificate and its key");
+  }
+  if (!files.certificate.empty()) RETURN_IF_ERROR(CheckKeyPair(files.certificate, files.key));
+  return files.ca.empty() ? absl::OkStatus() : CheckAuthorities(files.ca);
+}
+
+std::shared_ptr<grpc::ServerCredentials> ToServe(const TlsFiles& files) {
   if (files.certificate.empty()) return grpc::InsecureServerCredentials();
-  tls::TlsServerCredentialsOptions options(std::make_shared<tls::FileWatcherCertificateProvider>(
-      files.key, files.certificate, files.client_ca, kRefreshSeconds));
-  options.watch_identity_key_cert_pairs();
-  if (!files.client_ca.empty()) {
-    options.watch_root_certs();
+  tls::TlsServerCredentialsOptions options(Watcher(files));
+  Watch(files, options);
+  if (!files.ca.empty()) {
     options.set_cert_request_type(GRPC_SSL_REQUEST_AND_REQUIRE_CLIENT_CERTIFICATE_AND_VERIFY);
   }
   return tls::TlsServerCredentials(options);
+}
+
+std::shared_ptr<grpc::ChannelCredentials> ToCall(const TlsFiles& files) {
+  if (files.certificate.empty() && files.ca.empty()) return grpc::SslCredentials({});
+  grpc_init();  // The watcher's thread needs it. As in Server::Start, it is never undone.
+  tls::TlsChannelCredentialsOptions options;
+  options.set_certificate_provider(Watcher(files));
+  Watch(files, options);
+  return tls::TlsCredentials(options);
 }
 
 }  // namespace embedserve::server

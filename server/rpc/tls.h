@@ -6,23 +6,27 @@
 #include "absl/status/status.h"
 
 namespace grpc {
+class ChannelCredentials;
 class ServerCredentials;
-}
+}  // namespace grpc
 
 namespace embedserve::server {
 
-// Paths of PEM files.
+// Paths of PEM files, for one end of a connection. Each may be empty.
 struct TlsFiles {
-  std::string certificate;  // The chain. Empty turns TLS off.
+  std::string certificate;  // The chain that it shows.
   std::string key;
-  std::string client_ca;  // If set, callers must show a certificate that it has signed.
+  std::string ca;  // The authorities that sign the other end's.
 };
 
 // gRPC would start with files that it cannot use, and then fail every handshake.
-absl::Status CheckKeyPair(const std::string& certificate, const std::string& key);
-absl::Status CheckAuthorities(const std::string& file);
+absl::Status Check(const TlsFiles& files);
 
-// New connections use the files as they were a second or so ago.
-std::shared_ptr<grpc::ServerCredentials> Credentials(const TlsFiles& files);
+// With these two, new connections use the files as they were a second or so ago.
+
+// With no certificate there is no TLS, and with no `ca` callers need show none.
+std::shared_ptr<grpc::ServerCredentials> ToServe(const TlsFiles& files);
+// With no `ca` it trusts the system's.
+std::shared_ptr<grpc::ChannelCredentials> ToCall(const TlsFiles& files);
 
 }  // namespace embedserve::server

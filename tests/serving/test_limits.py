@@ -59,6 +59,32 @@ def test_each_limit_is_refused_by_name_before_its_memory_is_taken(start):
     assert len(service.call("Lookup", **lookup(64)).values.data) == 64 * MIB
 
 
+def field(number, body):
+    """In protobuf's encoding, with a length of four bytes."""
+    length = [len(body) >> shift & 127 | 128 * (shift < 21) for shift in (0, 7, 14, 21)]
+    return bytes([number << 3 | 2, *length]) + body
+
+
+def number(kind, name):
+    return message(kind).DESCRIPTOR.fields_by_name[name].number
+
+
+def test_a_message_that_would_swell_as_it_is_parsed_is_refused(start):
+    _, service = start()
+    count = 8 * MIB
+    for body in [
+        field(number("Batch", "ids"), field(number("Tensor", "ints"), b"\0\0" * count)),
+        bytes([number("Batch", "features") << 3 | 2, 0]) * count,
+        b"\x78\0" * count,  # Fields that the schema lacks.
+        b"\x7b" + b"\x7b\x7c" * count + b"\x7c",  # Likewise, as groups in a group.
+    ]:
+        request = field(number("LookupRequest", "batch"), body)
+        for method, wrapped in ("Lookup", request), ("Exchange", field(1, request)):
+            with refused("parsing the request", code="RESOURCE_EXHAUSTED"):
+                service.channel.unary_unary(f"/embedserve.v1.EmbeddingService/{method}")(wrapped)
+    assert service.lookup("t", [0] * 50_000, [50_000], "max").tolist() == [[1] * DIM]
+
+
 def test_a_compressed_message_is_not_inflated(start):
     _, service = start()
     with refused("gzip", code="UNIMPLEMENTED"):

@@ -3,10 +3,15 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "absl/time/time.h"
+
+namespace grpc {
+class ChannelCredentials;
+}
 
 namespace embedserve {
 
@@ -18,6 +23,8 @@ struct ClientOptions {
   // For a server that asks who is calling: a PEM certificate chain, and its key.
   std::string tls_certificate;
   std::string tls_key;
+  // If set, it takes the place of those three, as for certificates that are renewed.
+  std::shared_ptr<grpc::ChannelCredentials> credentials;
   // For calls that set none.
   absl::Duration timeout = absl::Minutes(5);
   // How long a call keeps trying after it has lost the server, within its timeout.
