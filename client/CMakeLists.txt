@@ -15,6 +15,7 @@ add_library(
   cluster/sample.cc
   cluster/scan.cc
   cluster/write.cc
+  cluster_calls.cc
   deadline.cc
   decoder.cc
   distinct.cc

@@ -8,6 +8,9 @@ add_executable(
   bench/requests.cc
   bench/settings.cc
   bench/tables.cc
+  cluster.cc
+  cluster_report.cc
+  connection.cc
   export.cc
   export_file.cc
   flags.cc

@@ -13,6 +13,7 @@ namespace embedserve::cli {
 // What follows a command's name. main.cc describes the flags.
 struct Arguments {
   std::span<const std::string> operands;
+  bool json = false;
   bool overwrite = false;
   bool replace = false;
   std::string tensor;
@@ -28,6 +29,8 @@ struct Arguments {
 absl::Status ShowTables(const Client& client, const Arguments& arguments);
 absl::Status ShowStatus(const Client& client, const Arguments& arguments);
 absl::Status ShowHealth(const Client& client, const Arguments& arguments);
+absl::Status ShowCluster(const Client& client, const Arguments& arguments);
+absl::Status Drain(const Client& client, const Arguments& arguments);
 absl::Status Import(const Client& client, const Arguments& arguments);
 absl::Status Export(const Client& client, const Arguments& arguments);
 absl::Status Quantize(const Client& client, const Arguments& arguments);

@@ -1,7 +1,10 @@
 #include "client/cli/format.h"
 
+#include <google/protobuf/util/json_util.h>
+
 #include <algorithm>
 #include <array>
+#include <iostream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -62,6 +65,40 @@ std::string FormatColumns(const std::vector<std::vector<std::string>>& lines,
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }
   return text;
+}
+
+std::string Tabulate(const std::vector<std::vector<Field>>& records) {
+  if (records.empty()) return "";
+  std::vector<std::vector<std::string>> lines(records.size() + 1);
+  std::string alignment;
+  for (size_t column = 0; column < records[0].size(); ++column) {
+    const auto blank = [&](const std::vector<Field>& fields) {
+      return fields[column].text.empty();
+    };
+    if (std::ranges::all_of(records, blank)) continue;
+    alignment += records[0][column].alignment;
+    lines[0].emplace_back(records[0][column].heading);
+    for (size_t i = 0; i < records.size(); ++i) {
+      lines[i + 1].push_back(blank(records[i]) ? "-" : records[i][column].text);
+    }
+  }
+  return FormatColumns(lines, alignment);
+}
+
+absl::Status PrintJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.add_whitespace = true;
+  options.preserve_proto_field_names = true;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
+  options.always_print_primitive_fields = true;
+#endif
+  std::string json;
+  const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+  if (!status.ok()) return absl::InternalError(status.ToString());
+  std::cout << json;
+  return absl::OkStatus();
 }
 
 }  // namespace embedserve::cli

@@ -1,10 +1,11 @@
-// Text for people to read.
+// Text for people to read, and JSON.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "embedserve/v1/table.pb.h"
 
 namespace embedserve::cli {
@@ -28,5 +29,17 @@ std::string FormatBytes(int64_t bytes);
 // Lines of cells in aligned columns. `alignment` has 'l' or 'r' for each column.
 std::string FormatColumns(const std::vector<std::vector<std::string>>& lines,
                           const std::string& alignment);
+
+struct Field {
+  const char* heading;
+  char alignment;
+  std::string text;  // Empty if it does not apply.
+};
+
+// A line for each record, under the headings. It leaves out the columns that apply to none.
+std::string Tabulate(const std::vector<std::vector<Field>>& records);
+
+// In protobuf's JSON form, with the schema's names and with the fields that are zero.
+absl::Status PrintJson(const google::protobuf::Message& message);
 
 }  // namespace embedserve::cli

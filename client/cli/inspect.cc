@@ -1,9 +1,11 @@
 // The commands that only look: tables, status and health.
 #include <algorithm>
 #include <iostream>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_join.h"
+#include "client/cli/cluster_report.h"
 #include "client/cli/commands.h"
 #include "client/cli/format.h"
 #include "proto/status.h"
@@ -33,19 +35,23 @@ std::string Limits(const v1::Table& table) {
   return absl::StrJoin(limits, "; ");
 }
 
-struct Cell {
-  const char* heading;
-  char alignment;
-  std::string text;  // Empty if it does not apply to the table.
-};
-
-std::vector<Cell> Describe(const v1::TableInfo& info) {
+std::vector<Field> Describe(const v1::TableInfo& info) {
   using Shard = v1::TableInfo::Shard;
   const v1::Table& table = info.definition();
   const bool hashed = !table.has_rows();
   const int64_t spilled = Total(info, &Shard::spilled_bytes);
   std::vector<std::string> devices;
-  for (const Shard& shard : info.shards()) devices.push_back(shard.device());
+  std::set<std::string> servers;
+  std::set<int> cells;
+  for (const Shard& shard : info.shards()) {
+    // A cluster has too many shards to list, so it names each device once.
+    if (!shard.has_cell() || std::ranges::count(devices, shard.device()) == 0) {
+      devices.push_back(shard.device());
+    }
+    if (!shard.has_cell()) continue;
+    servers.insert(shard.server());
+    cells.insert(shard.cell());
+  }
   return {
       {"NAME", 'l', table.name()},
       {"ROWS", 'r', FormatCount(Total(info, &Shard::rows))},
@@ -55,6 +61,9 @@ std::vector<Cell> Describe(const v1::TableInfo& info) {
       {"OPTIMIZER", 'l', Describe(table.optimizer())},
       {"STEP", 'r', FormatCount(info.step())},
       {"DEVICES", 'l', absl::StrJoin(devices, ",")},
+      {"CELLS", 'r', cells.empty() ? "" : absl::StrCat(cells.size())},
+      {"SERVERS", 'l',
+       servers.size() > 1 ? absl::StrCat(servers.size()) : absl::StrJoin(servers, "")},
       {"SPILLED", 'r', spilled > 0 ? FormatBytes(spilled) : ""},
       {"KIND", 'l', hashed ? "hashed" : "indexed"},
       {"INDEX", 'r', hashed ? FormatBytes(info.index_bytes()) : ""},
@@ -62,60 +71,64 @@ std::vector<Cell> Describe(const v1::TableInfo& info) {
       {"LIMITS", 'l', Limits(table)}};
 }
 
-// Leaves out the columns that apply to no table.
-std::string Tabulate(const std::vector<std::vector<Cell>>& tables) {
-  std::vector<std::vector<std::string>> lines(tables.size() + 1);
-  std::string alignment;
-  for (size_t column = 0; column < tables[0].size(); ++column) {
-    const auto blank = [&](const std::vector<Cell>& cells) { return cells[column].text.empty(); };
-    if (std::ranges::all_of(tables, blank)) continue;
-    alignment += tables[0][column].alignment;
-    lines[0].emplace_back(tables[0][column].heading);
-    for (size_t i = 0; i < tables.size(); ++i) {
-      lines[i + 1].push_back(blank(tables[i]) ? "-" : tables[i][column].text);
-    }
-  }
-  return FormatColumns(lines, alignment);
+std::string StateOf(const v1::GetStatusResponse& status, const absl::Status& health) {
+  if (!status.write_failure().empty()) return "FAILURE: " + status.write_failure();
+  if (!health.ok()) return "NOT SERVING";
+  if (status.gpu_failure().empty()) return "serving";
+  return "serving, after a GPU FAILURE: " + status.gpu_failure();
 }
 
-}  // namespace
-
-absl::Status ShowTables(const Client& client, const Arguments& /*arguments*/) {
-  ASSIGN_OR_RETURN(const std::vector<v1::TableInfo> tables, client.ListTables());
-  std::vector<std::vector<Cell>> cells;
-  cells.reserve(tables.size());
-  for (const v1::TableInfo& table : tables) cells.push_back(Describe(table));
-  std::cout << (tables.empty() ? "No tables.\n" : Tabulate(cells));
-  return absl::OkStatus();
-}
-
-absl::Status ShowStatus(const Client& client, const Arguments& /*arguments*/) {
-  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
-  std::cout << FormatColumns(
-      {{"version", status.version()},
-       {"uptime", absl::FormatDuration(absl::Seconds(status.uptime_seconds()))},
-       {"tables", FormatCount(status.tables())},
-       {"reads", absl::StrCat(FormatCount(status.reads()), " in ",
-                              FormatCount(status.read_batches()), " batches")},
-       {"writes", FormatCount(status.writes())},
-       {"durability", status.durability()},
-       {"epoch", absl::StrCat(status.epoch())},
-       {"log", FormatBytes(status.log_bytes())},
-       {"host budget", absl::StrCat(FormatBytes(status.host_used_bytes()), " used, ",
-                                    FormatBytes(status.host_free_bytes()), " free")},
-       {"shared memory", status.local_socket().empty() ? "off" : "for clients on its machine"}},
-      "ll");
-  if (!status.write_failure().empty()) std::cout << "\nFAILURE: " << status.write_failure() << "\n";
-  if (!status.gpu_failure().empty()) {
-    std::cout << "\nRecovered from a GPU FAILURE: " << status.gpu_failure() << "\n";
-  }
+std::string DescribeShards(const v1::GetStatusResponse& status) {
   std::vector<std::vector<std::string>> lines = {{"SHARD", "DEVICE", "USED", "FREE", "HARDWARE"}};
   for (const v1::GetStatusResponse::Shard& shard : status.shards()) {
     lines.push_back({absl::StrCat(lines.size() - 1), shard.device(),
                      FormatBytes(shard.table_bytes()), FormatBytes(shard.free_bytes()),
                      shard.description()});
   }
-  std::cout << "\n" << FormatColumns(lines, "llrrl");
+  return FormatColumns(lines, "llrrl");
+}
+
+}  // namespace
+
+absl::Status ShowTables(const Client& client, const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const std::vector<v1::TableInfo> tables, client.ListTables());
+  v1::ListTablesResponse all;
+  std::vector<std::vector<Field>> records;
+  for (const v1::TableInfo& table : tables) {
+    *all.add_tables() = table;
+    records.push_back(Describe(table));
+  }
+  if (arguments.json) return PrintJson(all);
+  std::cout << (tables.empty() ? "No tables.\n" : Tabulate(records));
+  return absl::OkStatus();
+}
+
+absl::Status ShowStatus(const Client& client, const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::GetStatusResponse status, client.GetStatus());
+  if (arguments.json) return PrintJson(status);
+  std::vector<std::vector<std::string>> lines = {
+      {"state", StateOf(status, client.CheckHealth())},
+      {"version", status.version()},
+      {"uptime", absl::FormatDuration(absl::Seconds(status.uptime_seconds()))},
+      {"tables", FormatCount(status.tables())},
+      {"reads", absl::StrCat(FormatCount(status.reads()), " in ",
+                             FormatCount(status.read_batches()), " batches")},
+      {"writes", FormatCount(status.writes())},
+      {"durability", status.durability()},
+      {"epoch", absl::StrCat(status.epoch())},
+      {"log", FormatBytes(status.log_bytes())},
+      {"host budget", absl::StrCat(FormatBytes(status.host_used_bytes()), " used, ",
+                                   FormatBytes(status.host_free_bytes()), " free")},
+      {"shared memory", status.local_socket().empty() ? "off" : "for clients on its machine"},
+      {"your role", status.role()}};
+  if (status.clustered()) {
+    // This server's own figures are still of use when the rest cannot be reached.
+    const absl::StatusOr<v1::DescribeClusterResponse> cluster = client.DescribeCluster();
+    lines.insert(lines.begin() + 1,
+                 {"cluster", cluster.ok() ? Summarize(*cluster)
+                                          : absl::StrCat("UNKNOWN: ", cluster.status().message())});
+  }
+  std::cout << FormatColumns(lines, "ll") << "\n" << DescribeShards(status);
   return absl::OkStatus();
 }
 

@@ -1,6 +1,5 @@
 // embedctl, the operator's tool.
 #include <algorithm>
-#include <cstdlib>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -12,14 +11,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "client/cli/commands.h"
+#include "client/cli/connection.h"
 #include "client/cli/flags.h"
 #include "client/cli/format.h"
 
-ABSL_FLAG(std::string, server, "127.0.0.1:50051", "The server's address, as HOST:PORT");
-ABSL_FLAG(absl::Duration, timeout, absl::Seconds(10),
-          "How long to wait for each answer, other than to import, quantize, snapshot or restore");
-ABSL_FLAG(bool, shared_memory, true,
-          "Pass large tensors in shared memory, to a server on this machine");
+ABSL_FLAG(bool, json, false, "tables, status, cluster, bench: print the result as JSON");
 ABSL_FLAG(bool, overwrite, false, "Replace an existing snapshot, exported file or vocabulary file");
 ABSL_FLAG(bool, replace, false,
           "import: replace the rows of a table that has been written to. quantize: replace a "
@@ -52,9 +48,11 @@ struct Command {
 
 const std::vector<Command>& Commands() {
   static const std::vector<Command> kCommands = {
-      {"tables", {}, "List the tables, with their sizes and devices", ShowTables},
-      {"status", {}, "Show the server's version, load, durability and shards", ShowStatus},
+      {"tables", {}, "List the tables, with their sizes and devices", ShowTables, {"json"}},
+      {"status", {}, "Show the server's state, load, durability and memory", ShowStatus, {"json"}},
       {"health", {}, "Exit with 0 only if the server is serving; needs no token", ShowHealth},
+      {"cluster", {}, "Show a cluster's servers, and where its cells are", ShowCluster, {"json"}},
+      {"drain", {"ADDRESS"}, "Move all cells off a server of a cluster", Drain, {"undo", "wait"}},
       {"import",
        {"TABLE", "FILE"},
        "Fill a table from safetensors, .npy, word2vec, GloVe or fastText .vec",
@@ -106,6 +104,11 @@ int Misused(const std::string& problem) {
   return 2;
 }
 
+int Failed(const absl::Status& status) {
+  std::cerr << "embedctl: " << status.message() << "\n" << ConnectionHint(status);
+  return 1;
+}
+
 // A flag that was given, but is for other commands only, or else nothing.
 std::string StrayFlag(const Command& command) {
   for (const Command& other : Commands()) {
@@ -114,13 +117,6 @@ std::string StrayFlag(const Command& command) {
     }
   }
   return "";
-}
-
-Client Connect() {
-  const char* token = std::getenv("EMBEDSERVE_TOKEN");
-  return Client(absl::GetFlag(FLAGS_server), {.token = token != nullptr ? token : "",
-                                              .timeout = absl::GetFlag(FLAGS_timeout),
-                                              .shared_memory = absl::GetFlag(FLAGS_shared_memory)});
 }
 
 int Run(std::span<const std::string> words) {
@@ -133,7 +129,10 @@ int Run(std::span<const std::string> words) {
   if (const std::string flag = StrayFlag(*command); !flag.empty()) {
     return Misused(words[0] + " does not take --" + flag);
   }
+  const absl::StatusOr<std::function<Client()>> connect = ReadConnection();
+  if (!connect.ok()) return Failed(connect.status());
   const Arguments arguments = {.operands = words.subspan(1),
+                               .json = absl::GetFlag(FLAGS_json),
                                .overwrite = absl::GetFlag(FLAGS_overwrite),
                                .replace = absl::GetFlag(FLAGS_replace),
                                .tensor = absl::GetFlag(FLAGS_tensor),
@@ -141,12 +140,9 @@ int Run(std::span<const std::string> words) {
                                .vocabulary = absl::GetFlag(FLAGS_vocabulary),
                                .dtype = absl::GetFlag(FLAGS_dtype),
                                .dim = absl::GetFlag(FLAGS_dim),
-                               .connect = Connect};
-  const absl::Status status = command->run(Connect(), arguments);
-  if (status.ok()) return 0;
-  std::cerr << "embedctl: " << status.message() << "\n";
-  if (absl::IsUnauthenticated(status)) std::cerr << "Set EMBEDSERVE_TOKEN to the server's token.\n";
-  return 1;
+                               .connect = *connect};
+  const absl::Status status = command->run(arguments.connect(), arguments);
+  return status.ok() ? 0 : Failed(status);
 }
 
 }  // namespace

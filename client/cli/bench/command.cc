@@ -55,8 +55,8 @@ absl::Status Measure(const Arguments& arguments, const Settings& settings,
   if (Interrupted()) return absl::CancelledError("interrupted");
 
   const Outcome outcome = Drive(settings.load, send);
-  std::cout << (settings.json ? JsonReport(settings.load, outcome, requests.ids())
-                              : Report(outcome, requests.ids()));
+  std::cout << (arguments.json ? JsonReport(settings.load, outcome, requests.ids())
+                               : Report(outcome, requests.ids()));
   if (Interrupted()) return absl::CancelledError("interrupted");
   return Prefixed(outcome.first_error, "the first request to fail: ");
 }

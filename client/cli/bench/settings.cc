@@ -20,7 +20,6 @@ ABSL_FLAG(double, rate, 0,
           "again when it is answered");
 ABSL_FLAG(absl::Duration, duration, absl::Seconds(10), "bench: how long to measure");
 ABSL_FLAG(absl::Duration, warmup, absl::Seconds(1), "bench: how long to send before measuring");
-ABSL_FLAG(bool, json, false, "bench: print the result as JSON");
 ABSL_FLAG(bool, modify, false, "bench: allow random gradients to be pushed to the named tables");
 ABSL_FLAG(bool, dlrm, false, "bench: make the 26 tables of MLPerf's DLRM-DCNv2");
 ABSL_FLAG(int, tables, 1, "bench: how many tables to make");
@@ -118,7 +117,7 @@ absl::Status ReadTemporary(const Arguments& arguments, bool pushes, Settings& se
 }  // namespace
 
 absl::StatusOr<Settings> ReadSettings(const Arguments& arguments) {
-  Settings settings = {.json = absl::GetFlag(FLAGS_json)};
+  Settings settings;
   ASSIGN_OR_RETURN(settings.shape, ReadShape());
   ASSIGN_OR_RETURN(settings.load, ReadLoad());
   ASSIGN_OR_RETURN(settings.warmup, InRange(FLAGS_warmup, absl::ZeroDuration(), absl::Hours(1000)));

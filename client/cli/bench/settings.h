@@ -16,7 +16,6 @@ struct Settings {
   RequestShape shape;
   Load load;
   absl::Duration warmup;
-  bool json = false;
   // In place of each table's own, unless 0.
   int64_t ids_per_bag = 0;
   // The most keys to take from a hashed table that exists.

@@ -20,6 +20,7 @@
 #include "embedserve/future.h"
 #include "embedserve/options.h"
 #include "embedserve/requests.h"
+#include "embedserve/v1/cluster.pb.h"
 #include "embedserve/v1/service.pb.h"
 
 namespace embedserve {
@@ -52,6 +53,13 @@ class Client {
   absl::StatusOr<v1::GetStatusResponse> GetStatus(const CallOptions& options = {}) const;
   // OK only if the standard health service says SERVING. Needs no token.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
+
+  // These two fail with FAILED_PRECONDITION on a server that runs alone.
+  absl::StatusOr<v1::DescribeClusterResponse> DescribeCluster(
+      const CallOptions& options = {}) const;
+  // Starts to move all cells off the server with this address, or lets it have cells again.
+  absl::Status DrainServer(const std::string& address, bool undo = false,
+                           const CallOptions& options = {}) const;
 
   // A large batch goes in pieces, with the same result. Another caller's write can fall between
   // two pieces, but never within a bag.
