@@ -71,6 +71,10 @@ absl::StatusOr<std::function<Client()>> ReadConnection() {
 
 const char* ConnectionHint(const absl::Status& status) {
   if (absl::IsUnauthenticated(status)) return "Set EMBEDSERVE_TOKEN to the server's token.\n";
+  if (absl::StrContains(status.message(), "certificate verify failed") ||
+      absl::StrContains(status.message(), "CERTIFICATE_VERIFY_FAILED")) {
+    return "Give --tls_ca the certificate of the authority that signed the server's.\n";
+  }
   // gRPC says no more than this when a server hangs up on its handshake.
   if (!absl::StrContains(status.message(), "failed to connect") ||
       absl::StrContains(status.message(), "Connection refused")) {

@@ -34,7 +34,7 @@ def test_tls(tmp_path, mutual):
         assert ctl("tables", trust, *identity * mutual) == "No tables.\n"
         assert "give --tls" in ctl.run("tables", code=1).stderr
         for untrusting in "--tls", f"--tls_ca={other.ca}":
-            assert "CERTIFICATE_VERIFY_FAILED" in ctl.run("tables", untrusting, code=1).stderr
+            assert "Give --tls_ca" in ctl.run("tables", untrusting, code=1).stderr
         if mutual:
             assert "give --tls_cert" in ctl.run("tables", trust, code=1).stderr
 
