@@ -4,6 +4,7 @@ Installs conda-forge packages on a machine that has no conda client.
 """
 
 import asyncio
+import os
 import sys
 
 import rattler
@@ -17,3 +18,4 @@ async def create(prefix: str, specs: list[str]) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(sys.argv[1], sys.argv[2:]))
+    os._exit(0)  # rattler's threads may still call into Python, and crash it while it shuts down.
