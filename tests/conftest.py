@@ -2,6 +2,9 @@ import os
 import sys
 from pathlib import Path
 
-# Lets every test import the helpers beside this file.
-sys.path.insert(0, str(Path(__file__).parent))
-os.environ.setdefault("EMBEDSERVE_BUILD", str(Path(__file__).parents[1] / "build"))
+TESTS = Path(__file__).parent
+build = os.environ.setdefault("EMBEDSERVE_BUILD", str(TESTS.parent / "build"))
+# Lets every test import the helpers beside this file, and the package that was built.
+sys.path[:0] = [str(TESTS), f"{build}/python"]
+os.environ.pop("EMBEDSERVE_TOKEN", None)
+os.environ["PATH"] += ":/usr/sbin"  # For ip and nft.

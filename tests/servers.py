@@ -38,7 +38,7 @@ class Process:
     def __init__(self, folder, command, env=None):
         self.folder = Path(folder)
         self.command = command
-        self.env = {k: v for k, v in os.environ.items() if k != "EMBEDSERVE_TOKEN"} | (env or {})
+        self.env = os.environ | (env or {})
         self.launch()
 
     def launch(self):

@@ -48,7 +48,6 @@ def server(tmp_path_factory):
 @pytest.fixture
 def ctl(server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("EMBEDSERVE_TOKEN", raising=False)
     embedctl = Embedctl(server.address)
     embedctl.service.clear()
     return embedctl

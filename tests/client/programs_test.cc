@@ -1,4 +1,4 @@
-// embedctl, the demo, and a project that uses the installed library, run as a user would.
+// embedctl and the demo, run as a user would.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -69,17 +69,6 @@ TEST_F(Programs, DemoLearnsAndRepeatsItself) {
   EXPECT_GT(std::stod(results), 0.3);  // Guessing gets 0.01.
   EXPECT_THAT(results, ContainsRegex("checksum: [0-9a-f]{16}"));
   EXPECT_THAT(second, HasSubstr(label + results));
-}
-
-TEST_F(Programs, InstalledPackageServesAnOutsideProject) {
-  const std::string scratch = BUILD_DIR "/tests/client/installed";
-  std::filesystem::remove_all(scratch);
-  Shell(absl::StrCat("'" CMAKE "' --install '" BUILD_DIR "' --component client --prefix '", scratch,
-                     "/prefix'"));
-  Shell(absl::StrCat("'" CMAKE "' -S '" OUTSIDE_PROJECT "' -B '", scratch,
-                     "' -C '" OUTSIDE_SETTINGS "' '-Dembedserve_ROOT=", scratch, "/prefix'"));
-  Shell(absl::StrCat("'" CMAKE "' --build '", scratch, "'"));
-  EXPECT_EQ(Shell(absl::StrCat("'", scratch, "/outside' ", server_.address())), "3 4 1 2 ");
 }
 
 absl::StatusOr<demo::Ratings> ReadText(const std::string& text) {

@@ -13,8 +13,9 @@ import time
 import unittest
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
-PAGES = ROOT / "README.md", ROOT / "docs/tables.md"
+sys.path.append(str(Path(__file__).parents[1] / "docs"))
+from pages import GRPCURL_BLOCKS
+
 README_ADDRESS = "127.0.0.1:50051"
 SERVICE = "embedserve.v1.EmbeddingService"
 HEALTH = "grpc.health.v1.Health"
@@ -24,13 +25,11 @@ UNAUTHENTICATED = 64 + 16  # grpcurl exits with 64 plus the status code.
 
 
 def readme_calls():
-    """Yields the words of each grpcurl command in a console block, and the answer below it."""
-    text = "".join(page.read_text() for page in PAGES)
-    for block in re.findall(r"^```console\n(.*?)^```", text, re.M | re.S):
-        for entry in re.split(r"^\$ ", block.replace("\\\n", ""), flags=re.M)[1:]:
+    """Yields the words of each grpcurl command in the manual, and the answer below it."""
+    for block in GRPCURL_BLOCKS:
+        for entry in re.split(r"^\$ ", block.text.replace("\\\n", ""), flags=re.M)[1:]:
             command, _, answer = entry.partition("\n")
-            if command.startswith("grpcurl "):
-                yield shlex.split(command, comments=True), answer.strip()
+            yield shlex.split(command, comments=True), answer.strip()
 
 
 def json_values(text):
@@ -54,7 +53,7 @@ class SmokeTest(unittest.TestCase):
         if options.uid is not None:
             os.chown(folder, options.uid, options.uid)
             identity = {"user": options.uid, "group": options.uid, "extra_groups": []}
-        inherited = {k: v for k, v in os.environ.items() if k != "EMBEDSERVE_TOKEN"}
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("EMBEDSERVE_")}
         self.log = folder / "log"
         with self.log.open("w") as log:
             self.server = subprocess.Popen(

@@ -4,7 +4,6 @@ import pytest
 
 import embedserve
 
-os.environ.pop("EMBEDSERVE_TOKEN", None)
 os.environ["OMP_NUM_THREADS"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 
