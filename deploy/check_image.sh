@@ -54,4 +54,4 @@ uid=$(instruction USER | cut -d: -f1)
 ((uid != 0)) || die "the image runs as root"
 for program in "$image"/bin/*; do check_libraries "$program"; done
 check_entrypoint
-python3 "$ROOT/tests/end_to_end/smoke_test.py" --server="$image/bin/embedserve" --uid="$uid"
+EMBEDSERVE_BUILD=$image python3 "$ROOT/tests/end_to_end/smoke_test.py" --uid="$uid"

@@ -1,4 +1,7 @@
-"""Drives a real server with grpcurl: the manual's own calls, health, reflection and the token."""
+"""Drives a real server with grpcurl: the manual's own calls, health, reflection and the token.
+
+The server is $EMBEDSERVE_BUILD/bin/embedserve. This needs only Python's standard library.
+"""
 
 import argparse
 import json
@@ -9,12 +12,12 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 import unittest
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[1] / "docs"))
-from pages import GRPCURL_BLOCKS
+sys.path.insert(0, str(Path(__file__).parents[1]))
+from docs.pages import GRPCURL_BLOCKS
+from servers import Server
 
 README_ADDRESS = "127.0.0.1:50051"
 SERVICE = "embedserve.v1.EmbeddingService"
@@ -47,37 +50,18 @@ def run(words):
 
 
 class SmokeTest(unittest.TestCase):
-    def start(self, **environment):
-        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        identity = {}
-        if options.uid is not None:
-            os.chown(folder, options.uid, options.uid)
-            identity = {"user": options.uid, "group": options.uid, "extra_groups": []}
-        inherited = {k: v for k, v in os.environ.items() if not k.startswith("EMBEDSERVE_")}
-        self.log = folder / "log"
-        with self.log.open("w") as log:
-            self.server = subprocess.Popen(
-                [options.server, "--listen=127.0.0.1:0", f"--data_dir={folder}/data"],
-                stderr=log,
-                env=inherited | environment,
-                **identity,
-            )
-        self.addCleanup(self.server.wait)
-        self.addCleanup(self.server.kill)
-        deadline = time.monotonic() + TIMEOUT
-        while not (found := re.search(r"listening on (127\.0\.0\.1:\d+)", self.log.read_text())):
-            if self.server.poll() is not None or time.monotonic() > deadline:
-                self.fail(f"the server did not start:\n{self.log.read_text()}")
-            time.sleep(0.02)
-        self.address = found[1]
-
-    def tearDown(self):
-        self.server.terminate()
-        self.assertEqual(self.server.wait(TIMEOUT), 0, f"after SIGTERM:\n{self.log.read_text()}")
+    def start(self, token=""):
+        folder = self.enterContext(tempfile.TemporaryDirectory())
+        as_user = []
+        if (uid := options.uid) is not None:
+            os.chown(folder, uid, uid)
+            as_user = ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        server = Server(folder, env={"EMBEDSERVE_TOKEN": token}, prefix=as_user)
+        self.server = self.enterContext(server)
 
     def grpcurl(self, *words, authorization=None):
         header = ["-H", f"authorization: {authorization}"] if authorization else []
-        return run(["grpcurl", "-plaintext", *header, self.address, *words])
+        return run(["grpcurl", "-plaintext", *header, self.server.address, *words])
 
     def output(self, result):
         self.assertEqual(result.returncode, 0, f"{shlex.join(result.args)}\n{result.stderr}")
@@ -96,8 +80,8 @@ class SmokeTest(unittest.TestCase):
         calls = list(readme_calls())
         self.assertTrue(any(answer for _, answer in calls), "the README shows no call's answer")
         for words, answer in calls:
-            self.assertIn(README_ADDRESS, words)
-            actual = self.output(run([self.address if w == README_ADDRESS else w for w in words]))
+            words[words.index(README_ADDRESS)] = self.server.address
+            actual = self.output(run(words))
             if answer:
                 self.assertEqual(json_values(actual), json_values(answer), shlex.join(words))
 
@@ -107,7 +91,7 @@ class SmokeTest(unittest.TestCase):
 
     def test_token_guards_all_but_health_and_reflection(self):
         token = "smoke-test-0123456789abcdef"
-        self.start(EMBEDSERVE_TOKEN=token)
+        self.start(token)
         methods = self.output(self.grpcurl("list", SERVICE)).split()
         self.assertIn(f"{SERVICE}.Lookup", methods)
         for method in methods:
@@ -120,12 +104,11 @@ class SmokeTest(unittest.TestCase):
         tables = self.output(self.grpcurl(list_tables, authorization=f"Bearer {token}"))
         self.assertEqual(json.loads(tables), {})
         self.check_health_and_reflection()
-        self.assertNotIn(token, self.log.read_text())
+        self.assertNotIn(token, self.server.log())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--server", required=True, help="the embedserve program")
     parser.add_argument("--uid", type=int, help="run the server as this user; needs root")
     options = parser.parse_args()
     if not shutil.which("grpcurl"):
