@@ -12,6 +12,7 @@ from servers import BUILD, Server
 from stock_client import Service, refused
 from watching import refusal
 
+DOCS = Path(__file__).parents[2] / "docs"
 FILE = """\
 # A comment, and a blank line.
 
@@ -52,6 +53,13 @@ def test_a_file_sets_flags_and_declares_tables(tmp_path, line_end, encoding):
         items, hashed = service.info("items").definition, service.info("007").definition
         assert (items.dtype, items.optimizer.learning_rate) == (2, 0.1)
         assert (hashed.max_rows, hashed.evict, hashed.seed) == (9, True, 2**64 - 1)
+
+
+def test_the_manuals_file_works(tmp_path):
+    text = re.search(r"(?s)```yaml\n(.*?)```", (DOCS / "operations.md").read_text())[1]
+    with Server(tmp_path, config(tmp_path, text)) as server:
+        tables = Service(server.address, token="new-token").call("ListTables").tables
+        assert [table.definition.name for table in tables] == ["items", "users"]
 
 
 def test_a_declared_table_keeps_its_rows_and_cannot_be_redefined(tmp_path):
@@ -133,7 +141,7 @@ def test_every_setting_is_in_the_manual_and_help_shows_no_secret():
     assert "hush" not in text
     flags = re.findall(r"(?m)^    --(\w+) \(", text)
     assert {"listen", "tls_cert", "log_format", "config"} <= set(flags)
-    manual = "".join(page.read_text() for page in (Path(__file__).parents[2] / "docs").glob("*.md"))
+    manual = "".join(page.read_text() for page in DOCS.glob("*.md"))
     assert [f for f in flags if f"--{f}" not in manual and f"_{f.upper()}`" not in manual] == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 
+import grpc
 import pytest
 from certificates import Authority
 from clusters import Cluster
@@ -69,6 +70,35 @@ def test_a_request_on_a_stream_counts_by_its_kind(cluster):
     with refused(code="NOT_FOUND"):
         cluster.service().call("Exchange", lookup={"batch": batch([feature("none")], [0])})
     assert total(cluster, "errors_total", method="Lookup", code="NOT_FOUND") == before + 1
+
+
+def test_servers_show_each_other_their_renewed_certificates(tmp_path):
+    files = [tmp_path / name for name in ("ca", "key", "cert")]
+
+    def renew(name):
+        authority = Authority(tmp_path, name)
+        cert, key = authority.issue(f"{name}-server")
+        for new, file in zip((authority.ca, key, cert), files, strict=True):
+            new.replace(file)
+
+    def reaches_the_other(server):
+        service = Service(server.address)
+        credentials = grpc.ssl_channel_credentials(*(file.read_bytes() for file in files))
+        options = [("grpc.enable_http_proxy", 0)]
+        with grpc.secure_channel(server.address, credentials, options) as service.channel:
+            described = service.start("DescribeCluster")
+            servers = [] if described.exception() else described.result().servers
+        return [each.alive and not each.problem for each in servers] == [True, True]
+
+    renew("old")
+    flags = [f"--tls_client_ca={files[0]}", f"--tls_key={files[1]}", f"--tls_cert={files[2]}"]
+    with Cluster(tmp_path, "--cells=2", *flags, servers=0) as cluster:
+        first, second = cluster.add(), cluster.add()
+        wait_until(lambda: reaches_the_other(first), first.log)
+        second.kill()
+        renew("new")
+        second.start()
+        wait_until(lambda: reaches_the_other(first), first.log)
 
 
 def test_a_server_that_declares_another_definition_stops(tmp_path):
