@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "absl/time/time.h"
 #include "proto/status.h"
 
 ABSL_FLAG(std::string, config, "", "A YAML file with any of these settings, and tables to create.");
@@ -93,7 +94,13 @@ absl::Status Config::LoadVariables() {
   absl::Status status;
   for (const auto& [name, flag] : absl::GetAllFlags()) {
     const std::string value = FromVariable(name);
-    if (!IsOurs(flag->Filename()) || value.empty()) continue;
+    if (!IsOurs(flag->Filename())) continue;
+    // With this slip a server on loopback would stay open.
+    const absl::string_view singular = absl::StripSuffix(name, "s");
+    if (value.empty() && IsSecret(*flag) && !FromVariable(singular).empty()) {
+      status.Update(Invalid(VariableOf(singular), " is no setting, but ", VariableOf(name), " is"));
+    }
+    if (value.empty()) continue;
     status.Update(Set(std::string(name), value, VariableOf(name)));
   }
   return status;
@@ -104,7 +111,10 @@ absl::Status Config::Set(const std::string& name, const std::string& value,
   absl::CommandLineFlag& flag = *absl::FindCommandLineFlag(name);
   std::string error;
   // Secrets are strings, which always parse, so the error shows none.
-  if (!flag.ParseFrom(value, &error)) return Invalid(place, ": ", error);
+  if (!flag.ParseFrom(value, &error)) {
+    return Invalid(place, ": ", error,
+                   flag.IsOfType<absl::Duration>() ? "; a time has a unit, as in 8s" : "");
+  }
   origins_[name] = {place, flag.CurrentValue()};
   return absl::OkStatus();
 }

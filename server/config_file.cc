@@ -4,6 +4,7 @@
 
 #include <cerrno>
 #include <fstream>
+#include <iterator>
 #include <set>
 #include <utility>
 
@@ -61,6 +62,18 @@ bool Set(Message& message, const FieldDescriptor& field, const std::string& text
   }
 }
 
+std::string Expected(const FieldDescriptor& field) {
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_DOUBLE) return "a number";
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_BOOL) return "true or false";
+  if (field.cpp_type() == FieldDescriptor::CPPTYPE_STRING) return "text";
+  return field.enum_type() != nullptr ? "float32, float16, bfloat16, int8 or int4"
+                                      : "a whole number, in digits alone";
+}
+
+bool TakesList(absl::string_view key) {
+  return key == "devices" || key == "etcd" || absl::EndsWith(key, "_tokens");
+}
+
 class Reader {
  public:
   explicit Reader(std::string path) : path_(std::move(path)) {}
@@ -102,10 +115,17 @@ class Reader {
 
   absl::Status AddEntry(const YAML::Node& key, const YAML::Node& value, ConfigFile& file) const {
     std::vector<YAML::Node> items = {value};
+    if (value.IsSequence() && value.size() > 1 && !TakesList(key.Scalar())) {
+      return At(key, key.Scalar(), " takes one value, not a list");
+    }
     if (value.IsSequence()) items = std::vector<YAML::Node>(value.begin(), value.end());
     std::vector<std::string> texts;
     for (const YAML::Node& item : items) {
       if (!item.IsScalar()) return At(key, key.Scalar(), " needs a value, or a list of values");
+      if (absl::StrContains(item.Scalar(), "${")) {
+        return At(key, "variables are not expanded here; set EMBEDSERVE_",
+                  absl::AsciiStrToUpper(key.Scalar()), " instead");
+      }
       texts.push_back(item.Scalar());
     }
     file.entries.push_back({Place(key.Mark()), key.Scalar(), absl::StrJoin(texts, ",")});
@@ -138,7 +158,7 @@ class Reader {
         return Fill(value, name, *message.GetReflection()->MutableMessage(&message, field));
       }
       if (value.IsScalar() && Set(message, *field, value.Scalar())) return absl::OkStatus();
-      return At(key, name, " cannot be \"", value.Scalar(), "\"");
+      return At(key, name, " cannot be \"", value.Scalar(), "\", but must be ", Expected(*field));
     });
   }
 
@@ -151,13 +171,15 @@ absl::StatusOr<ConfigFile> ConfigFile::Read(const std::string& path) {
   std::ifstream in(path, std::ios::binary);
   in.peek();  // A folder opens, and fails only here.
   if (in.fail()) return absl::ErrnoToStatus(errno, absl::StrCat("cannot read ", path));
+  const std::string text(std::istreambuf_iterator<char>(in), {});
   const Reader reader(path);
   try {
-    return reader.Read(YAML::LoadAll(in));
+    return reader.Read(YAML::LoadAll(text));
   } catch (const YAML::Exception& error) {
     // After a colon the parser quotes the file.
     return Invalid(reader.Place(error.mark),
-                   ": this is not YAML: ", error.msg.substr(0, error.msg.find(": ")));
+                   ": this is not YAML: ", error.msg.substr(0, error.msg.find(": ")),
+                   absl::StrContains(text, "\n\t") ? "; it cannot be indented with tabs" : "");
   }
 }
 

@@ -132,7 +132,9 @@ absl::StatusOr<std::unique_ptr<Exporter>> Exporter::Start(const Backend& backend
   try {
     exporter->exposer_ = std::make_unique<prometheus::Exposer>(listen);
   } catch (const std::exception&) {
-    return CannotListen(listen);
+    if (!listen.starts_with('[')) return CannotListen(listen);
+    return absl::UnavailableError(
+        absl::StrCat(CannotListen(listen).message(), ", or the HTTP library lacks IPv6"));
   }
   if (!password.empty()) {
     exporter->exposer_->RegisterAuth(

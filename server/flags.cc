@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <utility>
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
@@ -53,6 +54,18 @@ absl::StatusOr<int64_t> Bytes(const absl::Flag<int64_t>& flag, int64_t otherwise
   return Invalid("--", absl::GetFlagReflectionHandle(flag).Name(), " must be 0 to 2^30");
 }
 
+absl::Status CheckTimes() {
+  for (const auto& [flag, least] : {std::pair(&FLAGS_batch_wait, absl::ZeroDuration()),
+                                    std::pair(&FLAGS_grace, absl::ZeroDuration()),
+                                    std::pair(&FLAGS_checkpoint_interval, absl::Milliseconds(1)),
+                                    std::pair(&FLAGS_reply_timeout, absl::Milliseconds(1))}) {
+    if (absl::GetFlag(*flag) >= least) continue;
+    return Invalid("--", absl::GetFlagReflectionHandle(*flag).Name(), " must be at least ",
+                   absl::FormatDuration(least));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<ShardOptions> ReadShards(const MemoryPlan& memory) {
   ShardOptions options{.request_bytes = memory.working(), .fall_back = !RestartCause().empty()};
   ASSIGN_OR_RETURN(options.host_bytes, Bytes(FLAGS_host_mib, memory.tables));
@@ -71,6 +84,9 @@ absl::StatusOr<BatcherOptions> ReadQueue(int cores) {
 
 absl::StatusOr<StoreOptions> ReadStorage() {
   if (absl::GetFlag(FLAGS_data_dir).empty()) return Invalid("--data_dir is empty");
+  if (absl::GetFlag(FLAGS_data_dir).starts_with('~')) {
+    return Invalid("--data_dir starts with a ~ that nothing has expanded; give the whole path");
+  }
   ASSIGN_OR_RETURN(const int64_t checkpoint_bytes, Bytes(FLAGS_checkpoint_mib));
   return StoreOptions{.folder = std::filesystem::absolute(absl::GetFlag(FLAGS_data_dir)),
                       .durability = absl::GetFlag(FLAGS_durability),
@@ -82,9 +98,6 @@ absl::StatusOr<ServerOptions> ReadServer(int cores, const MemoryPlan& memory) {
   RETURN_IF_ERROR(Prefixed(IsLoopback(absl::GetFlag(FLAGS_listen)).status(), "--listen: "));
   const int64_t shared_mib = absl::GetFlag(FLAGS_shared_mib);
   if (shared_mib < -1 || shared_mib > 1 << 30) return Invalid("--shared_mib must be -1 to 2^30");
-  if (absl::GetFlag(FLAGS_reply_timeout) <= absl::ZeroDuration()) {
-    return Invalid("--reply_timeout must be above 0");
-  }
   return ServerOptions{.listen = absl::GetFlag(FLAGS_listen),
                        .threads = std::clamp(cores / 2, 1, 8),
                        .reads_wait = absl::GetFlag(FLAGS_batch_wait) > absl::ZeroDuration(),
@@ -97,6 +110,7 @@ absl::StatusOr<ServerOptions> ReadServer(int cores, const MemoryPlan& memory) {
 }  // namespace
 
 absl::StatusOr<Settings> ReadSettings() {
+  RETURN_IF_ERROR(CheckTimes());
   const int threads = absl::GetFlag(FLAGS_threads);
   if (threads < 0 || threads > 4096) return Invalid("--threads must be 0 to 4096");
   ASSIGN_OR_RETURN(const int64_t bytes, Bytes(FLAGS_memory_mib, kernels::cpu::AvailableMemory()));

@@ -100,6 +100,14 @@ def test_an_empty_file_changes_nothing(tmp_path, text):
         ("grace: 1s\n\nthreads: many", "e.yaml:3: threads: Illegal value 'many'"),
         ("\nthreads: -1", "--threads must be 0 to 4096 (from {}/e.yaml:2: threads)"),
         ("token: secret\ntoken: secret", "e.yaml:2: token is given twice"),
+        ("token: ${secret}", "e.yaml:1: variables are not expanded here; set EMBEDSERVE_TOKEN"),
+        ("token: [secret, secret2]", "e.yaml:1: token takes one value"),
+        ("data_dir: [a, b]", "e.yaml:1: data_dir takes one value"),
+        ("grace: 8", "a time has a unit"),
+        ("grace: -1s", "--grace must be at least 0 (from"),
+        ("checkpoint_interval: 0", "--checkpoint_interval must be at least 1ms"),
+        ("tables:\n\t- name: t", "cannot be indented with tabs"),
+        ("tables:\n- rows: 1e6", 'rows cannot be "1e6", but must be a whole number'),
         ("token:", "e.yaml:1: token needs a value"),
         ("token: {secret: secret}", "e.yaml:1: token needs a value"),
         ("token:secret", 'e.yaml:1: the file must be lines of "key: value"'),
@@ -130,6 +138,8 @@ def test_other_sources_are_named_too(tmp_path):
     assert "EMBEDSERVE_GRACE: Illegal" in refusal(tmp_path, env={"EMBEDSERVE_GRACE": "long"})
     assert "(from EMBEDSERVE_THREADS)" in refusal(tmp_path, env={"EMBEDSERVE_THREADS": "-1"})
     assert "(from" not in refusal(tmp_path, "--threads=-2", env={"EMBEDSERVE_THREADS": "1"})
+    assert "nothing has expanded" in refusal(tmp_path, "--data_dir=~/x")
+    assert "_READ_TOKENS is" in refusal(tmp_path, env={"EMBEDSERVE_READ_TOKEN": "secret"})
     assert "--log_level must be" in refusal(tmp_path, "--log_level=loud")
     assert "--log_format must be" in refusal(tmp_path, "--log_format=xml")
 
