@@ -1,25 +1,45 @@
-"""Five times what the server can carry, from `embedctl bench` in open loop over TCP."""
+"""Five times what the server can carry, in open loop over TCP."""
 
+import collections
 import contextlib
 import json
 import os
 import subprocess
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
 from unittest import mock
 
+import grpc
+import numpy as np
 import servers
 from load import Result
 from options import options
+from schema import GRPC_OPTIONS, Request
 from timing import Report, against, digits
 
 MEMORY_MIB = 2048
 TIMES = 5
-# The requests, and how many may be in flight under overload.
-CASES = {
-    "online-1": ("--batch=1", "--clients=64"),
-    "dlrm-512": ("--batch=512", "--clients=256"),
-    "dlrm-512, 250 ms deadline": ("--batch=512", "--clients=256", "--timeout=250ms"),
-}
+DEADLINE = 0.25
+ONLINE = "--dlrm", "--rows=20000", "--batch=1"
+
+
+class Bags(NamedTuple):
+    """Much work for few bytes, so that one core can ask for five times what another does."""
+
+    rows: int
+    dim: int
+    count: int
+    ids: int
+
+    def flags(self) -> tuple[str, ...]:
+        table = f"--rows={self.rows}", f"--dim={self.dim}", "--ids=uniform"
+        return *table, f"--batch={self.count}", f"--ids_per_bag={self.ids}"
+
+
+# The same 64 MB of rows, for a request of 32 kB or of 512 kB.
+SMALL, LARGE = Bags(12_500, 2048, 8, 1000), Bags(200_000, 128, 128, 1000)
 
 
 @contextlib.contextmanager
@@ -33,11 +53,11 @@ def on(cores: list[int]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def drive(address: str, *flags: str) -> Result:
+def embedctl(server: servers.Server, *flags: str) -> Result:
     command = [
-        *(str(options.build / "bin/embedctl"), f"--server={address}", "bench", "--json"),
-        *("--dlrm", f"--rows={options.size(20_000)}", "--noshared_memory"),
-        *(f"--warmup={options.seconds(1)}s", f"--duration={options.seconds(3)}s", *flags),
+        *(str(options.build / "bin/embedctl"), f"--server={server.address}", "bench", "--json"),
+        *(f"--warmup={options.seconds(1)}s", f"--duration={options.seconds(3)}s"),
+        *("--noshared_memory", *flags),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if not done.stdout:  # It also fails if any request has.
@@ -45,34 +65,74 @@ def drive(address: str, *flags: str) -> Result:
     return dict(json.loads(done.stdout))
 
 
+def ours(flags: tuple[str, ...], server: servers.Server, rate: float) -> Result:
+    return embedctl(server, *flags, f"--rate={rate}")
+
+
+def stock(bags: Bags, server: servers.Server, rate: float) -> Result:
+    """Unlike our library's streams, its calls tell the server their deadline."""
+    server.stub.call("CreateTable", table={"name": "t", "rows": bags.rows, "dim": bags.dim})
+    batch = {
+        "features": [{"table": "t", "pooling": "POOLING_SUM"}],
+        "ids": np.random.default_rng(0).integers(
+            bags.rows, size=bags.count * bags.ids, dtype=np.int32
+        ),
+        "lengths": np.full(bags.count, bags.ids, np.int32),
+    }
+    request, seconds = Request("Lookup", {"batch": batch}).encode(), options.seconds(3)
+    with grpc.insecure_channel(server.address, GRPC_OPTIONS) as channel:
+        lookup = channel.unary_unary("/embedserve.v1.EmbeddingService/Lookup")
+        start, calls = time.perf_counter(), []
+        for number in range(round(rate * seconds)):
+            time.sleep(max(start + number / rate - time.perf_counter(), 0))
+            calls.append(lookup.future(request, DEADLINE))
+        codes = collections.Counter(call.code().name for call in calls)
+        answered, taken = codes.pop("OK", 0), time.perf_counter() - start
+    return {"requests": answered, "requests_per_second": answered / taken, "errors": codes}
+
+
 def run() -> None:
+    cases: list[tuple[str, tuple[str, ...], int, Callable[[servers.Server, float], Result]]]
+    cases = [("online-1", ONLINE, 2048, partial(ours, (*ONLINE, "--clients=64")))]
+    for size, bags, ten_requests_mib in ("32 kB", SMALL, 1), ("512 kB", LARGE, 8):
+        flags = *bags.flags(), "--clients=256"
+        hasty = partial(ours, (*flags, f"--timeout={DEADLINE}s"))
+        cases += [
+            (size, bags.flags(), 2048, partial(ours, flags)),
+            (f"{size}, stock client's deadline", bags.flags(), 2048, partial(stock, bags)),
+            (f"{size}, our timeout", bags.flags(), 2048, hasty),
+            (f"{size}, our timeout, short queue", bags.flags(), ten_requests_mib, hasty),
+        ]
     report = Report(
-        *("Overload", "Peak, a second", "Refused", "Late", "Held back"),
+        *("Overload", "Peak a second", "Refused", "Late", "Held back"),
         *("Kept", "Target", "Met", "Memory, MiB", "Target", "Met"),
     )
     # The load comes from other cores than the server's, as it would from other machines.
     cores = sorted(os.sched_getaffinity(0))
-    half = len(cores) // 2
-    for name, (batch, *flags) in CASES.items():
+    clients, serving = cores[: len(cores) // 2] or cores, cores[len(cores) // 2 :]
+    for name, requests, queue_mib, drive in cases:
         if not options.wants(name):
             continue
+        budgets = {"EMBEDSERVE_MEMORY_MIB": str(MEMORY_MIB), "EMBEDSERVE_QUEUE_MIB": str(queue_mib)}
         with (
-            mock.patch.dict(os.environ, EMBEDSERVE_MEMORY_MIB=str(MEMORY_MIB)),
-            on(cores[half:]),
+            mock.patch.dict(os.environ, budgets),
+            on(serving),
             servers.start() as server,
-            on(cores[:half] or cores),
+            on(clients),
         ):
-            peak = drive(server.address, batch, f"--clients={4 * len(cores[half:])}")
-            most = peak["requests_per_second"]
-            over = drive(server.address, batch, *flags, f"--rate={TIMES * most}")
+            peak = embedctl(server, *requests, f"--clients={4 * len(serving)}")[
+                "requests_per_second"
+            ]
+            over = drive(server, TIMES * peak)
             mib = server.memory("VmHWM") / 2**20
-        errors = over["errors"]
-        excess = errors.pop("RESOURCE_EXHAUSTED", 0), errors.pop("DEADLINE_EXCEEDED", 0)
-        if errors:
-            raise RuntimeError(f"requests have failed: {errors}")
-        offered = over["requests"] + sum(excess) + over["unsent"]
+        excess = [
+            over["errors"].pop(code, 0) for code in ("RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED")
+        ]
+        if over["errors"]:
+            raise RuntimeError(f"requests have failed: {over['errors']}")
+        excess.append(over.get("unsent", 0))
         report.row(
-            *(name, digits(most), *(f"{each / offered:.0%}" for each in (*excess, over["unsent"]))),
-            *against(over["requests_per_second"] / most, "{:.0%}", least=0.8),
+            *(name, digits(peak), *(f"{n / (over['requests'] + sum(excess)):.0%}" for n in excess)),
+            *against(over["requests_per_second"] / peak, "{:.0%}", least=0.8),
             *against(mib, "{:.0f}", most=MEMORY_MIB),
         )
