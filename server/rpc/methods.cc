@@ -92,6 +92,7 @@ void ServeStatus(const std::string& local_socket, const Answer& answer) {
   const Engine* engine = &answer.engine;
   v1::GetStatusResponse status = Engine::Status(engine->catalog().shards(), {&engine, 1});
   status.set_local_socket(local_socket);
+  status.set_role(NameOf(answer.call->role));
   answer.send(*answer.call, Encode(status));
 }
 
