@@ -34,4 +34,14 @@ absl::Status Client::DrainServer(const std::string& address, bool undo,
   return CallCluster(state_.get(), "DrainServer", request, options, reply);
 }
 
+absl::StatusOr<std::vector<std::string>> Client::AbandonCell(int cell, bool confirm,
+                                                             const CallOptions& options) const {
+  v1::AbandonCellRequest request;
+  request.set_cell(cell);
+  request.set_confirm(confirm);
+  v1::AbandonCellResponse reply;
+  RETURN_IF_ERROR(CallCluster(state_.get(), "AbandonCell", request, options, reply));
+  return std::vector<std::string>(reply.dropped_tables().begin(), reply.dropped_tables().end());
+}
+
 }  // namespace embedserve

@@ -1,8 +1,9 @@
-// The commands for a cluster: cluster and drain.
+// The commands for a cluster: cluster, drain and abandon.
 #include <algorithm>
 #include <iostream>
 
 #include "absl/flags/flag.h"
+#include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
 #include "client/cli/cluster_report.h"
 #include "client/cli/commands.h"
@@ -11,6 +12,7 @@
 
 ABSL_FLAG(bool, undo, false, "drain: let the server have cells again");
 ABSL_FLAG(bool, wait, true, "drain: wait until the server holds nothing");
+ABSL_FLAG(bool, confirm, false, "abandon: drop the tables, and not just list them");
 
 namespace embedserve::cli {
 namespace {
@@ -60,6 +62,20 @@ absl::Status Drain(const Client& client, const Arguments& arguments) {
             << (undo   ? " can have cells again.\n"
                 : wait ? " holds nothing, and can be stopped.\n"
                        : " is being drained.\n");
+  return absl::OkStatus();
+}
+
+absl::Status Abandon(const Client& client, const Arguments& arguments) {
+  int cell = 0;
+  if (!absl::SimpleAtoi(arguments.operands[0], &cell)) {
+    return Invalid("CELL is '", arguments.operands[0], "', but must be the number of one cell");
+  }
+  const bool confirm = absl::GetFlag(FLAGS_confirm);
+  ASSIGN_OR_RETURN(const std::vector<std::string> tables, client.AbandonCell(cell, confirm));
+  std::cout << (confirm ? "Abandoned cell " : "Nothing has changed. --confirm abandons cell ")
+            << cell << (confirm ? " and dropped " : " and drops ")
+            << FormatCount(std::ssize(tables), "table") << (tables.empty() ? ".\n" : ":\n");
+  for (const std::string& table : tables) std::cout << "  " << table << "\n";
   return absl::OkStatus();
 }
 

@@ -35,6 +35,8 @@ std::string CellsWith(const Server& server, const char* role) {
   return FormatCells(std::move(cells));
 }
 
+bool Answers(const Server& server) { return server.alive() && server.problem().empty(); }
+
 std::string StateOf(const Server& server) {
   if (!server.alive()) return "DOWN";
   if (!server.problem().empty()) return "SILENT";
@@ -49,7 +51,7 @@ std::vector<Field> Describe(const Server& server) {
     bytes += copy.table_bytes();
     lag = std::max(lag, copy.lag_seconds());
   }
-  const bool known = server.alive() && server.problem().empty();
+  const bool known = Answers(server);
   const bool lags = known && (lag > 0 || !server.follows().empty());
   return {{"SERVER", 'l', server.address()},
           {"STATE", 'l', StateOf(server)},
@@ -85,7 +87,7 @@ std::string Summarize(const v1::DescribeClusterResponse& cluster) {
   note("UNSERVED cells: ", cluster.unserved());
   note("under-replicated: ", cluster.under_replicated());
   note("moving: ", cluster.moving());
-  return absl::StrCat(std::ranges::count_if(cluster.servers(), &Server::alive), " of ",
+  return absl::StrCat(std::ranges::count_if(cluster.servers(), Answers), " of ",
                       FormatCount(cluster.servers_size(), "server"), " up; ",
                       FormatCount(cluster.cells(), "cell"), " of ",
                       FormatCount(cluster.replicas(), "replica"), "; ",

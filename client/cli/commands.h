@@ -31,6 +31,7 @@ absl::Status ShowStatus(const Client& client, const Arguments& arguments);
 absl::Status ShowHealth(const Client& client, const Arguments& arguments);
 absl::Status ShowCluster(const Client& client, const Arguments& arguments);
 absl::Status Drain(const Client& client, const Arguments& arguments);
+absl::Status Abandon(const Client& client, const Arguments& arguments);
 absl::Status Import(const Client& client, const Arguments& arguments);
 absl::Status Export(const Client& client, const Arguments& arguments);
 absl::Status Quantize(const Client& client, const Arguments& arguments);

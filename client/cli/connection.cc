@@ -7,7 +7,9 @@
 #include <string>
 
 #include "absl/flags/flag.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "client/cli/flags.h"
 #include "proto/status.h"
 
@@ -69,19 +71,25 @@ absl::StatusOr<std::function<Client()>> ReadConnection() {
   return [options] { return Client(absl::GetFlag(FLAGS_server), options); };
 }
 
+// gRPC tells these cases apart only in its words.
 const char* ConnectionHint(const absl::Status& status) {
+  const auto says = [message = absl::StrReplaceAll(absl::AsciiStrToLower(status.message()),
+                                                   {{"_", " "}})](const char* words) {
+    return absl::StrContains(message, words);
+  };
   if (absl::IsUnauthenticated(status)) return "Set EMBEDSERVE_TOKEN to the server's token.\n";
-  if (absl::StrContains(status.message(), "certificate verify failed") ||
-      absl::StrContains(status.message(), "CERTIFICATE_VERIFY_FAILED")) {
+  if (says("certificate verify failed")) {
     return "Give --tls_ca the certificate of the authority that signed the server's.\n";
   }
-  // gRPC says no more than this when a server hangs up on its handshake.
-  if (!absl::StrContains(status.message(), "failed to connect") ||
-      absl::StrContains(status.message(), "Connection refused")) {
-    return "";
+  if (says("wrong version number")) return "The server does not use TLS.\n";
+  if (says("not in peer certificate")) return "Give --server a name that its certificate has.\n";
+  if (says("empty address list") && UsesTls()) {
+    return "Check that the PEM files are whole, and that --tls_key belongs to --tls_cert.\n";
   }
+  if (!says("failed to connect") || says("connection refused")) return "";
   if (!UsesTls()) return "If the server uses TLS, give --tls or --tls_ca.\n";
-  return FlagIsGiven("tls_cert") ? "" : "If the server asks for a certificate, give --tls_cert.\n";
+  return FlagIsGiven("tls_cert") ? "The server may not trust --tls_cert.\n"
+                                 : "If the server asks for a certificate, give --tls_cert.\n";
 }
 
 }  // namespace embedserve::cli

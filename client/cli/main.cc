@@ -53,6 +53,7 @@ const std::vector<Command>& Commands() {
       {"health", {}, "Exit with 0 only if the server is serving; needs no token", ShowHealth},
       {"cluster", {}, "Show a cluster's servers, and where its cells are", ShowCluster, {"json"}},
       {"drain", {"ADDRESS"}, "Move all cells off a server of a cluster", Drain, {"undo", "wait"}},
+      {"abandon", {"CELL"}, "Give up a lost cell, and the tables in it", Abandon, {"confirm"}},
       {"import",
        {"TABLE", "FILE"},
        "Fill a table from safetensors, .npy, word2vec, GloVe or fastText .vec",

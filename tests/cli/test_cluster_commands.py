@@ -43,7 +43,12 @@ def test_a_troubled_cluster_at_a_glance(scripted):
     joining = copies("joining", 1, lag_seconds=2.5, problem="no room")
     servers = [
         {"address": "a:1", "alive": True, "copies": copies("primary", 5, 0, 1, 2)},
-        {"address": "b:1", "alive": True, "draining": True, "copies": copies("backup", 0) + joining},
+        {
+            "address": "b:1",
+            "alive": True,
+            "draining": True,
+            "copies": copies("backup", 0) + joining,
+        },
         {"address": "c:1"},
         {"address": "d:1", "alive": True, "follows": "eu", "copies": copies("follower", 0, 2)},
     ]
@@ -111,3 +116,18 @@ def test_a_real_cluster_is_described_and_drained(tmp_path):
         ctl("drain", leaves, "--nowait")
         assert listing()["draining"]
         assert ctl.service.scan().tolist() == rows
+
+
+def test_a_lost_cell_is_abandoned_only_when_confirmed(tmp_path):
+    with Cluster(tmp_path, "--cells=2", servers=2) as cluster:
+        cluster.service().create("t", rows=4, dim=1, partitions=2)
+        ctl = Embedctl(cluster.primary(cell=0).address)
+        assert "running server" in ctl.run("abandon", "1", "--confirm", code=1).stderr
+        cluster.primary(cell=1).kill()
+        cluster.await_state(lambda state: state.unserved)
+        assert "UNSERVED cells: 1" in ctl("status")
+        assert "one cell" in ctl.run("abandon", "0-1", code=1).stderr
+        assert ctl("abandon", "1").endswith("--confirm abandons cell 1 and drops 1 table:\n  t\n")
+        assert ctl("abandon", "1", "--confirm") == "Abandoned cell 1 and dropped 1 table:\n  t\n"
+        cluster.await_served()
+        assert ctl("tables") == "No tables.\n"

@@ -37,6 +37,10 @@ def test_tls(tmp_path, mutual):
             assert "Give --tls_ca" in ctl.run("tables", untrusting, code=1).stderr
         if mutual:
             assert "give --tls_cert" in ctl.run("tables", trust, code=1).stderr
+            strange_cert, strange_key = other.issue("stranger")
+            for shown, hint in (strange_cert, "not trust"), (cert, "belongs to"):
+                identity = [f"--tls_cert={shown}", f"--tls_key={strange_key}"]
+                assert hint in ctl.run("tables", trust, *identity, code=1).stderr
 
 
 def test_tls_files_that_cannot_work_are_named(ctl, tmp_path):
@@ -46,3 +50,4 @@ def test_tls_files_that_cannot_work_are_named(ctl, tmp_path):
     ctl.refuses("tables", "--tls_ca=absent", saying=["--tls_ca=absent", "No such file"])
     ctl.refuses("tables", f"--tls_key={key}", saying=["go together"])
     ctl.refuses("tables", f"--tls_cert={cert}", f"--tls_key={cert}", saying=["no PRIVATE KEY"])
+    ctl.refuses("tables", f"--tls_ca={cert}", saying=["does not use TLS"])

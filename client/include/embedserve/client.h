@@ -54,12 +54,16 @@ class Client {
   // OK only if the standard health service says SERVING. Needs no token.
   absl::Status CheckHealth(const CallOptions& options = {}) const;
 
-  // These two fail with FAILED_PRECONDITION on a server that runs alone.
+  // These three fail with FAILED_PRECONDITION on a server that runs alone.
   absl::StatusOr<v1::DescribeClusterResponse> DescribeCluster(
       const CallOptions& options = {}) const;
   // Starts to move all cells off the server with this address, or lets it have cells again.
   absl::Status DrainServer(const std::string& address, bool undo = false,
                            const CallOptions& options = {}) const;
+  // Gives up a cell whose copies are lost, and lists the tables that are dropped with it. Without
+  // `confirm` it only lists them.
+  absl::StatusOr<std::vector<std::string>> AbandonCell(int cell, bool confirm,
+                                                       const CallOptions& options = {}) const;
 
   // A large batch goes in pieces, with the same result. Another caller's write can fall between
   // two pieces, but never within a bag.
