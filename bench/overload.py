@@ -30,12 +30,12 @@ class Bags(NamedTuple):
 
     rows: int
     dim: int
-    count: int
+    bags: int
     ids: int
 
     def flags(self) -> tuple[str, ...]:
         table = f"--rows={self.rows}", f"--dim={self.dim}", "--ids=uniform"
-        return *table, f"--batch={self.count}", f"--ids_per_bag={self.ids}"
+        return *table, f"--batch={self.bags}", f"--ids_per_bag={self.ids}"
 
 
 # The same 64 MB of rows, for a request of 32 kB or of 512 kB.
@@ -69,15 +69,15 @@ def ours(flags: tuple[str, ...], server: servers.Server, rate: float) -> Result:
     return embedctl(server, *flags, f"--rate={rate}")
 
 
-def stock(bags: Bags, server: servers.Server, rate: float) -> Result:
+def stock(shape: Bags, server: servers.Server, rate: float) -> Result:
     """Unlike our library's streams, its calls tell the server their deadline."""
-    server.stub.call("CreateTable", table={"name": "t", "rows": bags.rows, "dim": bags.dim})
+    server.stub.call("CreateTable", table={"name": "t", "rows": shape.rows, "dim": shape.dim})
     batch = {
         "features": [{"table": "t", "pooling": "POOLING_SUM"}],
         "ids": np.random.default_rng(0).integers(
-            bags.rows, size=bags.count * bags.ids, dtype=np.int32
+            shape.rows, size=shape.bags * shape.ids, dtype=np.int32
         ),
-        "lengths": np.full(bags.count, bags.ids, np.int32),
+        "lengths": np.full(shape.bags, shape.ids, np.int32),
     }
     request, seconds = Request("Lookup", {"batch": batch}).encode(), options.seconds(3)
     with grpc.insecure_channel(server.address, GRPC_OPTIONS) as channel:
@@ -94,14 +94,14 @@ def stock(bags: Bags, server: servers.Server, rate: float) -> Result:
 def run() -> None:
     cases: list[tuple[str, tuple[str, ...], int, Callable[[servers.Server, float], Result]]]
     cases = [("online-1", ONLINE, 2048, partial(ours, (*ONLINE, "--clients=64")))]
-    for size, bags, ten_requests_mib in ("32 kB", SMALL, 1), ("512 kB", LARGE, 8):
-        flags = *bags.flags(), "--clients=256"
+    for size, shape, short_mib in ("32 kB", SMALL, 1), ("512 kB", LARGE, 8):
+        flags = *shape.flags(), "--clients=256"
         hasty = partial(ours, (*flags, f"--timeout={DEADLINE}s"))
         cases += [
-            (size, bags.flags(), 2048, partial(ours, flags)),
-            (f"{size}, stock client's deadline", bags.flags(), 2048, partial(stock, bags)),
-            (f"{size}, our timeout", bags.flags(), 2048, hasty),
-            (f"{size}, our timeout, short queue", bags.flags(), ten_requests_mib, hasty),
+            (size, shape.flags(), 2048, partial(ours, flags)),
+            (f"{size}, stock client's deadline", shape.flags(), 2048, partial(stock, shape)),
+            (f"{size}, our timeout", shape.flags(), 2048, hasty),
+            (f"{size}, our timeout, short queue", shape.flags(), short_mib, hasty),
         ]
     report = Report(
         *("Overload", "Peak a second", "Refused", "Late", "Held back"),

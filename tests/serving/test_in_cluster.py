@@ -101,6 +101,20 @@ def test_servers_show_each_other_their_renewed_certificates(tmp_path):
         wait_until(lambda: reaches_the_other(first), first.log)
 
 
+def test_a_server_does_not_call_one_whose_certificate_has_another_name(tmp_path):
+    authority = Authority(tmp_path)
+
+    def add(cluster, name, hosts):
+        cert, key = authority.issue(name, hosts)
+        return cluster.add(f"--tls_cert={cert}", f"--tls_key={key}", f"--tls_ca={authority.ca}")
+
+    with Cluster(tmp_path, "--cells=2", servers=0, roots=authority.ca) as cluster:
+        good, bad = add(cluster, "good", "IP:127.0.0.1"), add(cluster, "bad", "DNS:other.invalid")
+        wait_until(lambda: len(cluster.describe(good).servers) == 2)
+        assert "name" in cluster.listing(cluster.describe(good), bad).problem.lower()
+        bad.kill()
+
+
 def test_a_server_that_declares_another_definition_stops(tmp_path):
     with Cluster(tmp_path, "--cells=2", servers=1) as cluster:
         cluster.service().call("CreateTable", table=TABLE)

@@ -42,6 +42,7 @@ def outcome(service, name):
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_role_opens_its_methods_and_no_others(server, role, number, allowed):
     service = Service(server.address, token=f"secret-{role}{number}")
+    assert service.call("GetStatus").role[0] == role
     outcomes = {name: outcome(service, name) for name in ADMIN}
     assert {name for name in ADMIN if outcomes[name] != "PERMISSION_DENIED"} == allowed
     assert "UNAUTHENTICATED" not in outcomes.values()
