@@ -26,6 +26,8 @@ class Reservation {
   const View& view() const { return *view_; }
   // The start of a transaction that needs the right, and the epoch of that time.
   absl::StatusOr<Transaction> Begin(const View& now, const Keys& keys) const;
+  // Has it give the right up too, so that it cannot be made twice.
+  Transaction& End(Transaction& transaction) const { return transaction.Erase(key_); }
 
  private:
   std::unique_ptr<Lease> lease_;

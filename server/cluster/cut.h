@@ -19,7 +19,7 @@ absl::StatusOr<ClusterCut> CutCells(Node& node, const View& view, int64_t genera
                                     Deadline& deadline);
 
 // The same stage of a snapshot, for every cell.
-std::vector<Errand> SaveErrands(const View& view, peer::Order::Save::Stage stage,
-                                int64_t generation);
+std::vector<Command> SaveCommands(const View& view, peer::Order::Save::Stage stage,
+                                  int64_t generation);
 
 }  // namespace embedserve::server

@@ -43,7 +43,7 @@ peer::Request Feed::Header() const {
 }
 
 void Feed::Add(const Record& record) {
-  if (!queueing_ || (!required && queued_bytes_ > kMostQueuedBytes)) return Restart();
+  if (!required && (!queueing_ || queued_bytes_ > kMostQueuedBytes)) return Restart();
   absl::StatusOr<kernels::Charge> charge = source_.memory.Take(required ? 0 : CostOf(record));
   if (!charge.ok()) return Restart();
   queue_.push_back({record, source_.mark, *std::move(charge)});
@@ -55,6 +55,12 @@ void Feed::Restart() {
   queued_bytes_ = 0;
   base_ = source_.mark;
   SetState(State::kBehind);
+}
+
+void Feed::PopFront() {
+  base_ = queue_.front().after;
+  queued_bytes_ -= CostOf(queue_.front().record);
+  queue_.pop_front();
 }
 
 void Feed::SetState(State state) {
@@ -88,6 +94,8 @@ void Feed::Pulse() {
 }
 
 void Feed::Send() {
+  const absl::Duration started = Uptime();
+  bool warned = false;
   const absl::MutexLock lock(&source_.mutex);
   for (absl::Duration pause; !stopping_;) {
     queueing_ = true;
@@ -95,13 +103,17 @@ void Feed::Send() {
     source_.mutex.Unlock();
     const absl::Status status = RunSession();
     source_.mutex.Lock();
-    if (state_ == State::kLive && !stopping_) {
-      spdlog::warn("cell {}: lost its copy at {}: {}", source_.cell, target_.address,
+    // A copy that is being opened refuses for a moment, which is no news.
+    const bool lasting = Uptime() > started + absl::Seconds(2);
+    if (!stopping_ && (was_live_ || (lasting && !warned))) {
+      warned = true;
+      spdlog::warn("cell {}: cannot feed its copy at {}: {}", source_.cell, target_.address,
                    std::string(status.message()));
     }
     problem_ = std::string(status.message());
     queueing_ = false;
-    Restart();
+    // A backup keeps its queue, since without etcd it cannot be dropped in order to catch up.
+    required ? SetState(State::kBehind) : Restart();
     // A copy that has been away is tried as soon as it is back. One that refuses is spared.
     const absl::Duration ended = Uptime();
     const bool away = !Answers() || !Promised();
@@ -136,9 +148,12 @@ absl::StatusOr<bool> Feed::GoLive(Mark theirs) {
     if (!missing.empty()) return false;
   }
   const absl::MutexLock lock(&source_.mutex);
+  if (std::ranges::count(queue_, theirs, &Entry::after) > 0) {
+    while (base_ != theirs) PopFront();
+  }
   if (theirs != base_ || snapshots != source_.snapshots) return false;
   problem_.clear();
-  was_live_ = true;
+  was_live_ = matched_ = true;
   was_installing_ = false;
   SetState(State::kLive);
   return true;
@@ -201,11 +216,7 @@ absl::Status Feed::Stream() {
     if (status.ok()) status = shipper_.Flush(/*even_if_empty=*/idle);
     source_.mutex.Lock();
     RETURN_IF_ERROR(status);
-    for (size_t i = 0; i < batch.size() && state_ == State::kLive; ++i) {
-      base_ = queue_.front().after;
-      queued_bytes_ -= CostOf(queue_.front().record);
-      queue_.pop_front();
-    }
+    for (size_t i = 0; i < batch.size() && state_ == State::kLive; ++i) PopFront();
     batch.clear();
   }
 }

@@ -59,6 +59,8 @@ class Feed {
   bool sound() const { return state_ != State::kBehind && Answers(); }
   bool Has(uint64_t position) const { return state_ == State::kLive && position <= base_.position; }
   bool Promised() const { return Uptime() < asked_at_ + 0.9 * kPromise; }
+  // It has had every record that the term began with.
+  bool matched() const { return matched_; }
   const std::string& problem() const { return problem_; }
 
   absl::Status SendSnapshots() { return shipper_.SendSnapshots(); }
@@ -90,6 +92,7 @@ class Feed {
   absl::Status Stream();
   absl::Status CatchUp(Mark& theirs, std::optional<Backlog>& backlog);
   void SetState(State state);
+  void PopFront();
 
   FeedSource& source_;
   const Target target_;
@@ -97,6 +100,7 @@ class Feed {
   std::string problem_;
   bool was_live_ = false;  // In this session, like the next. Only the sender uses them.
   bool was_installing_ = false;
+  bool matched_ = false;
   bool stopping_ = false;
   bool queueing_ = true;  // Not while the copy cannot be reached.
   Mark base_;             // What the queue follows.

@@ -13,7 +13,7 @@
 namespace embedserve::server {
 namespace {
 
-// A cell that has been abandoned starts afresh, perhaps from a copy of an earlier epoch.
+// A cell in which no table has a share needs no file, and after being abandoned may have none.
 absl::Status Empty(Store& store, uint64_t epoch) {
   format::Root origin;
   origin.mutable_ledger()->set_epoch(epoch);
@@ -29,7 +29,7 @@ void Restore(Cell& cell, const View& view) {
   const absl::MutexLock lock(&cell.replica().changing());
   if (cell.primary() == nullptr || cell.engine().store().epoch() >= config.epoch()) return;
   const absl::Status status = cell.engine().RunWithStore([&](Store& store) {
-    if (unused && config.restoring() == 0) return Empty(store, config.epoch());
+    if (unused) return Empty(store, config.epoch());
     return store.RestoreAt(absl::StrCat(config.restoring()), config.epoch());
   });
   if (!status.ok()) {

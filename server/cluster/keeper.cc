@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <utility>
 
+#include "proto/placement.h"
 #include "proto/status.h"
 
 namespace embedserve::server {
@@ -58,10 +59,23 @@ absl::Status Keeper::Recover() {
   return absl::IsNotFound(root.status()) ? absl::OkStatus() : Open();
 }
 
+absl::Status Keeper::CheckShares(const Cell& cell) const {
+  const ViewHandle view = site_.registry.view();
+  for (const auto& [name, table] : view->tables) {
+    const absl::StatusOr<TableHandle> share = cell.engine().catalog().Find(ShareName(table.value));
+    if (!share.ok()) continue;
+    const int index = (*share)->definition().share().index();
+    if (index < table->cells_size() && table->cells(index) == index_) continue;
+    return absl::DataLossError(absl::StrCat(folder().string(), " has the files of another cell"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Keeper::Open() {
   EngineOptions options = site_.engines;
   options.storage.folder = folder();
   ASSIGN_OR_RETURN(CellHandle cell, Cell::Open(index_, std::move(options)));
+  RETURN_IF_ERROR(CheckShares(*cell));
   const absl::MutexLock lock(&mutex_);
   cell_ = std::move(cell);
   return absl::OkStatus();
@@ -163,13 +177,31 @@ absl::Duration Keeper::Pursue(const Intent& intent) {
   return known ? absl::ZeroDuration() : kLater;
 }
 
-// The other backups may have more or less of what was not acknowledged, so they join anew.
+// A data directory that has been put back from an earlier time is still listed, but lacks writes.
+absl::Status Keeper::CheckProgress(Cell& cell) const {
+  Registry& registry = site_.registry;
+  ASSIGN_OR_RETURN(const etcd::RangeResponse noted,
+                   registry.etcd().Read(registry.keys().reached(index_)));
+  format::Mark reached;
+  if (noted.entries().empty() || !reached.ParseFromString(noted.entries(0).value()))
+    return absl::OkStatus();
+  const uint64_t position = cell.engine().store().writer().End().position;
+  if (position >= reached.position()) return absl::OkStatus();
+  return absl::DataLossError(
+      absl::StrCat("this copy is ", reached.position() - position,
+                   " writes older than the cell has been, so it does not take over"));
+}
+
+// A backup that differs in what was not acknowledged is soon dropped, and catches up.
 void Keeper::Claim(const View& view) {
   state::Cell record = view.cells[index_].value;
   record.set_term(record.term() + 1);
   record.set_primary(site_.self.id());
   record.set_incarnation(site_.self.incarnation());
   record.clear_backups();
+  for (const MemberId member : view.cells[index_]->backups()) {
+    if (member != site_.self.id() && view.IsStaying(member)) record.add_backups(member);
+  }
   Intend(view, std::move(record));
 }
 
@@ -188,6 +220,7 @@ absl::Duration Keeper::Follow(const View& view, Cell& cell) {
   if (!eligible || !view.IsAlive(self) || !site_.registry.etcd().reachable() ||
       !cell.health().ok() || !cell.engine().catalog().available().ok()) {
     unserved_since_.reset();
+    Report(absl::OkStatus());
     cell.replica().AcceptFrom(record.term());
     return kLater;
   }
@@ -200,6 +233,9 @@ absl::Duration Keeper::Follow(const View& view, Cell& cell) {
       Uptime() < *unserved_since_ + 2 * kPromise) {
     return kLater;
   }
+  const absl::Status whole = CheckProgress(cell);
+  if (!absl::IsUnavailable(whole)) Report(whole);
+  if (!whole.ok()) return 5 * kLater;
   unserved_since_.reset();
   Claim(view);
   return absl::ZeroDuration();

@@ -73,6 +73,9 @@ class Keeper {
   void Intend(const View& view, state::Cell record);
   absl::Duration Pursue(const Intent& intent);
   void Claim(const View& view);
+  void NoteProgress(const View& view, const Primary& primary);
+  absl::Status CheckProgress(Cell& cell) const;
+  absl::Status CheckShares(const Cell& cell) const;
   absl::Status Open();
   absl::Status Remove();
   void Report(const absl::Status& status);
@@ -82,6 +85,9 @@ class Keeper {
   const int index_;
   std::optional<Intent> intent_;
   std::optional<absl::Duration> unserved_since_;
+  uint64_t sampled_ = 0;  // The cell's position at the time below, and the one that etcd has.
+  uint64_t noted_ = 0;
+  absl::Duration sampled_at_;
   Housekeeping housekeeping_;
 
   mutable absl::Mutex mutex_;

@@ -68,6 +68,19 @@ std::optional<MemberId> Keeper::Successor(const View& view, const Cell& cell,
   return found == backups.end() ? std::nullopt : std::optional(*found);
 }
 
+// It notes the sample before last, which is on the disk with any durability.
+void Keeper::NoteProgress(const View& view, const Primary& primary) {
+  if (Uptime() < sampled_at_ + absl::Seconds(3)) return;
+  sampled_at_ = Uptime();
+  const uint64_t position = std::exchange(sampled_, primary.confirmed());
+  if (position == noted_ || position > sampled_) return;
+  const Keys& keys = site_.registry.keys();
+  Transaction note;
+  note.If(keys.cell(index_), view.cells[index_].revision);
+  note.Put(keys.reached(index_), Mark{position}.Saved());
+  if (site_.registry.etcd().Commit(note).value_or(std::nullopt)) noted_ = position;
+}
+
 absl::Duration Keeper::Lead(const View& view, Cell& cell) {
   constexpr absl::Duration kSoon = absl::Milliseconds(2);
   const state::Cell& record = view.cells[index_].value;
@@ -107,6 +120,7 @@ absl::Duration Keeper::Lead(const View& view, Cell& cell) {
     if (!site_.leaving) backups.insert(site_.self.id());
     next.mutable_backups()->Assign(backups.begin(), backups.end());
   } else if (settled || !may_change) {
+    if (may_change) NoteProgress(view, primary);
     return joining.empty() ? absl::Milliseconds(100) : kSoon;
   }
   Intend(view, std::move(next));

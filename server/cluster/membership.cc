@@ -94,6 +94,9 @@ absl::StatusOr<bool> Membership::TryAnnounce(const View& view) {
   if (const auto alive = view.alive.find(id_); alive != view.alive.end()) {
     return alive->second->incarnation() == incarnation_;
   }
+  for (const auto& [other, alive] : view.alive) {
+    if (view.AddressOf(other) == address_) return false;
+  }
   if (lease_ == nullptr || lease_->ended()) {
     ASSIGN_OR_RETURN(lease_, Lease::Take(registry_.etcd()));
   }
@@ -121,6 +124,10 @@ absl::Status Membership::Announce(const std::string& address) {
     if (!done.ok() && !absl::IsUnavailable(done.status())) return done.status();
     if (!done.ok()) end = Uptime() + 3 * kLeaseTtl;
     absl::SleepFor(absl::Milliseconds(50));
+  }
+  if (!registry_.view()->IsAlive(id_)) {
+    return absl::FailedPreconditionError(absl::StrCat("another server is running as ", address_,
+                                                      "; give each an --advertise of its own"));
   }
   return absl::FailedPreconditionError(
       absl::StrCat("the server at ", registry_.view()->AddressOf(id_),

@@ -134,7 +134,8 @@ std::vector<v1::DescribeClusterResponse::Copy> Node::Copies() const {
   std::vector<v1::DescribeClusterResponse::Copy> described;
   for (int index = 0; index < std::ssize(keepers_); ++index) {
     const CellHandle held = cell(index);
-    const std::string problem = held == nullptr ? keepers_[index].problem() : held->problem();
+    const std::string problem =
+        keepers_[index].problem() + (held == nullptr ? "" : held->problem());
     if (held == nullptr && problem.empty()) continue;
     v1::DescribeClusterResponse::Copy& copy = described.emplace_back();
     copy.set_cell(index);
@@ -148,11 +149,11 @@ std::vector<v1::DescribeClusterResponse::Copy> Node::Copies() const {
   return described;
 }
 
-absl::Status Node::Run(std::span<Errand> errands, uint64_t epoch, Deadline& deadline) {
-  std::vector<Parcel> parcels(errands.size());
-  for (size_t i = 0; i < errands.size(); ++i) {
-    parcels[i].call.set_cell(errands[i].cell);
-    parcels[i].call.set_order(errands[i].order.SerializeAsString());
+absl::Status Node::Run(std::span<Command> commands, uint64_t epoch, Deadline& deadline) {
+  std::vector<Parcel> parcels(commands.size());
+  for (size_t i = 0; i < commands.size(); ++i) {
+    parcels[i].call.set_cell(commands[i].cell);
+    parcels[i].call.set_order(commands[i].order.SerializeAsString());
   }
   MapHandle map = registry_.Current();
   if (map->epoch() != epoch) {
@@ -161,9 +162,9 @@ absl::Status Node::Run(std::span<Errand> errands, uint64_t epoch, Deadline& dead
     map = other;
   }
   absl::Status status = courier_.Deliver(*map, parcels, deadline);
-  for (size_t i = 0; i < errands.size(); ++i) {
-    errands[i].status = parcels[i].status;
-    if (!errands[i].outcome.ParseFromString(parcels[i].answer.order())) {
+  for (size_t i = 0; i < commands.size(); ++i) {
+    commands[i].status = parcels[i].status;
+    if (!commands[i].outcome.ParseFromString(parcels[i].answer.order())) {
       status.Update(absl::InternalError("a cell's answer is damaged"));
     }
   }

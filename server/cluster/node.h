@@ -19,7 +19,7 @@
 namespace embedserve::server {
 
 // An order for the primary of a cell, and what came of it.
-struct Errand {
+struct Command {
   int cell = 0;
   peer::Order order;
   absl::Status status;
@@ -57,7 +57,7 @@ class Node {
   std::vector<v1::DescribeClusterResponse::Copy> Copies() const;
 
   // As Courier::Deliver.
-  absl::Status Run(std::span<Errand> errands, uint64_t epoch, Deadline& deadline);
+  absl::Status Run(std::span<Command> commands, uint64_t epoch, Deadline& deadline);
   // It ends with the call, if one is given, or when the server stops.
   Deadline DeadlineOf(const CallHandle& call) const;
   bool closing() const { return closing_; }

@@ -61,14 +61,29 @@ absl::StatusOr<std::vector<Share>> Gather(const Order::Step& step, Engine& engin
   return shares;
 }
 
+absl::Status CheckTables(std::span<const Share> shares, const Catalog& catalog) {
+  for (const Share& share : shares) {
+    for (const auto& piece : share.pieces) {
+      for (const Feature& feature : piece->features()) {
+        RETURN_IF_ERROR(catalog.CheckLive(*feature.table));
+        RETURN_IF_ERROR(feature.table->CheckDevices());
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int64_t> Commit(const Order::Step& step, Cell& cell) {
+  const Catalog& catalog = cell.engine().catalog();
   absl::StatusOr<std::vector<Share>> shares = Gather(step, cell.engine());
-  if (!shares.ok()) {
+  if (const absl::Status ready = shares.ok() ? CheckTables(*shares, catalog) : shares.status();
+      !ready.ok()) {
     ASSIGN_OR_RETURN(const auto applied, RecallConfirmed(cell, step.ranks(0).vote().write_id()));
     if (applied) return *applied;
-    return shares.status();
+    return ready;
   }
-  ASSIGN_OR_RETURN(const auto push, Push::Prepare(*std::move(shares), cell.engine().catalog()));
+  if (step.trial()) return 0;
+  ASSIGN_OR_RETURN(const auto push, Push::Prepare(*std::move(shares), catalog));
   RETURN_IF_ERROR(cell.engine().Run(*push));
   return push->saturated;
 }
@@ -83,7 +98,7 @@ absl::StatusOr<Outcome> TakeStep(const Order::Step& step, Cell& cell) {
     return outcome;
   }
   ASSIGN_OR_RETURN(const int64_t saturated, Commit(step, cell));
-  cell.engine().staging().Discard(step.ranks(0).vote().step_id());
+  if (!step.trial()) cell.engine().staging().Discard(step.ranks(0).vote().step_id());
   outcome.set_saturated(saturated);
   return outcome;
 }

@@ -74,7 +74,7 @@ absl::StatusOr<v1::AbandonCellResponse> AbandonCell(Node& node,
       if (!request.confirm()) return std::nullopt;
       state::Cell vacant;
       vacant.set_term(record.term());
-      return done ? change.Put(keys.cell(cell), vacant) : change;
+      return done ? change.Put(keys.cell(cell), vacant).Erase(keys.reached(cell)) : change;
     }));
   }
   if (request.confirm())

@@ -25,7 +25,7 @@ absl::Status Primary::Check() const {
   const absl::ReaderMutexLock lock(&source_.mutex);
   if (ended_) return NotPrimary(source_.cell);
   for (const auto& feed : feeds_) {
-    if (!feed->required || feed->Promised()) continue;
+    if (!feed->required || (feed->Promised() && feed->matched())) continue;
     return absl::UnavailableError(absl::StrCat("it has lost touch with the backup of cell ",
                                                source_.cell, " at ", feed->target().address));
   }
@@ -47,8 +47,7 @@ void Primary::Logged(const Record& record, Mark after) {
 // It has no timeout: the writes must not be seen until it is known that they stay.
 absl::Status Primary::Confirm() {
   const auto decided = [this] {
-    return ended_ || source_.confirmed == source_.mark.position ||
-           std::ranges::all_of(feeds_, [this](const auto& feed) {
+    return ended_ || std::ranges::all_of(feeds_, [this](const auto& feed) {
              return !feed->required || feed->Has(source_.mark.position);
            });
   };
@@ -122,6 +121,11 @@ Primary::Health Primary::health() const {
     if (feed->required && feed->Has(source_.confirmed)) health.current.push_back(member);
   }
   return health;
+}
+
+uint64_t Primary::confirmed() const {
+  const absl::ReaderMutexLock lock(&source_.mutex);
+  return source_.confirmed;
 }
 
 void Primary::SetClosed(bool closed) {

@@ -41,6 +41,8 @@ class Primary {
   // `backups` are those that may take over, as far as can be known. They are among `targets`.
   void Aim(std::span<const Feed::Target> targets, std::span<const MemberId> backups);
   Health health() const;
+  // The position of the last write that may have been acknowledged.
+  uint64_t confirmed() const;
   // Refuses writes, or lets them in again.
   void SetClosed(bool closed);
   // Ends the term, and waits for the feeds.

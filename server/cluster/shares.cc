@@ -15,6 +15,7 @@ namespace {
 
 // So that a snapshot's list of them is one value in etcd.
 constexpr size_t kMaxClusterTables = 4096;
+constexpr size_t kMaxListBytes = 1400 << 10;
 
 int64_t ShareBytes(const v1::PlacedTable& table) {
   constexpr int64_t kSomeKeys = 1 << 16;  // A guess for a table that may have any number.
@@ -81,8 +82,11 @@ const v1::PlacedTable* TableIn(const View& view, const std::string& name) {
 absl::StatusOr<Reservation> ReserveTable(Node& node, const std::string& name, Deadline& deadline) {
   ASSIGN_OR_RETURN(Reservation reservation, Reservation::Take(node, "table/" + name, deadline));
   const View& view = reservation.view();
-  if (view.tables.size() < kMaxClusterTables || view.tables.contains(name)) return reservation;
-  return Exhausted("table ", Quoted(name), ": the cluster is at its limit of ", kMaxClusterTables,
+  size_t bytes = 0;
+  for (const auto& [each, table] : view.tables) bytes += table->ByteSizeLong();
+  const bool has_room = view.tables.size() < kMaxClusterTables && bytes < kMaxListBytes;
+  if (has_room || view.tables.contains(name)) return reservation;
+  return Exhausted("table ", Quoted(name), ": the cluster is at its limit of ", view.tables.size(),
                    " tables");
 }
 
@@ -97,12 +101,12 @@ absl::StatusOr<v1::PlacedTable> CreateShares(Node& node, const Reservation& rese
   }
   *table.mutable_definition() = definition;
   table.set_generation(reservation.generation());
-  std::vector<Errand> errands;
+  std::vector<Command> commands;
   for (int index = 0; index < table.cells_size(); ++index) {
-    *errands.emplace_back(table.cells(index)).order.mutable_create()->mutable_table() =
+    *commands.emplace_back(table.cells(index)).order.mutable_create()->mutable_table() =
         ShareDefinition(table, index);
   }
-  RETURN_IF_ERROR(node.Run(errands, view.config->epoch(), deadline));
+  RETURN_IF_ERROR(node.Run(commands, view.config->epoch(), deadline));
   return table;
 }
 
@@ -116,7 +120,7 @@ absl::Status Publish(Node& node, const Reservation& reservation, const v1::Place
     if (listed != nullptr && listed->generation() == table.generation()) return std::nullopt;
     ASSIGN_OR_RETURN(Transaction publish, reservation.Begin(view, keys));
     RETURN_IF_ERROR(MarkDone(node, id, publish));
-    return publish.Put(keys.table(epoch, name), table);
+    return reservation.End(publish).Put(keys.table(epoch, name), table);
   }));
   spdlog::info("table {} is now generation {}, in {} cells", name, table.generation(),
                table.cells_size());
@@ -126,30 +130,30 @@ absl::Status Publish(Node& node, const Reservation& reservation, const v1::Place
 
 absl::Status DropShares(Node& node, const v1::PlacedTable& table, uint64_t epoch,
                         Deadline& deadline) {
-  std::vector<Errand> errands;
+  std::vector<Command> commands;
   for (const int cell : table.cells()) {
-    v1::DropTableRequest& drop = *errands.emplace_back(cell).order.mutable_drop();
+    v1::DropTableRequest& drop = *commands.emplace_back(cell).order.mutable_drop();
     drop.set_table(ShareName(table));
     *drop.mutable_write_id() = FreshWriteId(epoch);
   }
-  node.Run(errands, epoch, deadline).IgnoreError();
-  for (const Errand& errand : errands) {
-    if (!absl::IsNotFound(errand.status)) RETURN_IF_ERROR(errand.status);  // Cells drop it too.
+  node.Run(commands, epoch, deadline).IgnoreError();
+  for (const Command& command : commands) {
+    if (!absl::IsNotFound(command.status)) RETURN_IF_ERROR(command.status);  // Cells drop it too.
   }
   return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<peer::Outcome::Share>> DescribeShares(
     Node& node, std::span<const v1::PlacedTable> tables, uint64_t epoch, Deadline& deadline) {
-  std::vector<Errand> errands;
-  std::map<int, size_t> errand_of;
+  std::vector<Command> commands;
+  std::map<int, size_t> command_of;
   for (const v1::PlacedTable& table : tables) {
     for (const int cell : table.cells()) {
-      if (errand_of.emplace(cell, errands.size()).second) errands.emplace_back(cell);
-      errands[errand_of[cell]].order.mutable_describe()->add_shares(ShareName(table));
+      if (command_of.emplace(cell, commands.size()).second) commands.emplace_back(cell);
+      commands[command_of[cell]].order.mutable_describe()->add_shares(ShareName(table));
     }
   }
-  RETURN_IF_ERROR(node.Run(errands, epoch, deadline));
+  RETURN_IF_ERROR(node.Run(commands, epoch, deadline));
   const MapHandle map = node.registry().Current();
   std::map<int, int> taken;
   std::vector<peer::Outcome::Share> described;
@@ -157,7 +161,7 @@ absl::StatusOr<std::vector<peer::Outcome::Share>> DescribeShares(
     peer::Outcome::Share& whole = described.emplace_back();
     *whole.mutable_info()->mutable_definition() = table.definition();
     for (const int cell : table.cells()) {
-      const peer::Outcome& outcome = errands[errand_of[cell]].outcome;
+      const peer::Outcome& outcome = commands[command_of[cell]].outcome;
       if (taken[cell] == outcome.shares_size()) return absl::InternalError("a share is missing");
       Join(outcome.shares(taken[cell]++), cell, map->routes(cell), whole);
     }

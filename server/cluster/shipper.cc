@@ -1,5 +1,7 @@
 #include "server/cluster/shipper.h"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -108,7 +110,8 @@ absl::StatusOr<std::vector<v1::Snapshot>> Shipper::MissingSnapshots() {
   const absl::MutexLock lock(&uploading_);
   for (const v1::Snapshot& snapshot : own.snapshots()) {
     const bool sound = snapshot.bytes() > 0 && snapshot.name() != kTransitSnapshot;
-    if (sound && !snapshots_.contains(snapshot.id())) missing.push_back(snapshot);
+    if (sound && !snapshots_.contains(snapshot.id()) && !damaged_.contains(snapshot.id()))
+      missing.push_back(snapshot);
   }
   return missing;
 }
@@ -119,8 +122,16 @@ absl::Status Shipper::SendSnapshots() {
   for (const v1::Snapshot& snapshot : missing) {
     const absl::StatusOr<SnapshotReader> reader = store_.OpenSnapshot(snapshot.name());
     if (!reader.ok() || snapshots_.contains(snapshot.id())) continue;  // Deleted, or sent, by now.
-    RETURN_IF_ERROR(Upload(snapshot.name(), reader->file()));
-    snapshots_[snapshot.id()] = snapshot.name();
+    const absl::Status sent = Upload(snapshot.name(), reader->file());
+    if (sent.ok()) {
+      snapshots_[snapshot.id()] = snapshot.name();
+      continue;
+    }
+    // A damaged snapshot must not keep the cell from having a backup.
+    const absl::Status own = give_up_() ? absl::OkStatus() : reader->Verify();
+    if (!absl::IsDataLoss(own)) return sent;
+    spdlog::error("{}", std::string(own.message()));
+    damaged_.insert(snapshot.id());
   }
   return absl::OkStatus();
 }

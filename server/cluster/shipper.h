@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -58,6 +59,7 @@ class Shipper {
 
   absl::Mutex uploading_;
   std::map<uint64_t, std::string> snapshots_ ABSL_GUARDED_BY(uploading_);  // The copy's, by id.
+  std::set<uint64_t> damaged_ ABSL_GUARDED_BY(uploading_);  // Our own, which are never sent.
 };
 
 }  // namespace embedserve::server

@@ -3,6 +3,7 @@
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -59,7 +60,9 @@ absl::StatusOr<v1::Snapshot> Save(Node& node, const v1::CreateSnapshotRequest& r
     const auto listed = Find(view, name);
     if (listed.ok() && (**listed)->generation() == generation) return std::nullopt;
     ASSIGN_OR_RETURN(Transaction publish, reservation.Begin(view, keys));
-    return publish.Put(keys.snapshot(name), saved).Put(keys.manifest(name), manifest);
+    return reservation.End(publish)
+        .Put(keys.snapshot(name), saved)
+        .Put(keys.manifest(name), manifest);
   }));
   spdlog::info("saved snapshot {}: {} bytes", name, saved.snapshot().bytes());
   return saved.snapshot();
@@ -87,11 +90,27 @@ absl::Status ListTablesAt(Node& node, const std::string& snapshot, uint64_t epoc
 
 // Each cell restores itself when it sees the new epoch, and answers once it has.
 absl::Status AwaitEpoch(Node& node, const View& view, uint64_t epoch, Deadline& deadline) {
-  std::vector<Errand> errands = SaveErrands(view, peer::Order::Save::RESTORED, 0);
+  std::vector<Command> commands = SaveCommands(view, peer::Order::Save::RESTORED, 0);
   while (true) {
-    absl::Status status = node.Run(errands, epoch, deadline);
+    absl::Status status = node.Run(commands, epoch, deadline);
     if (!absl::IsUnavailable(status)) return status;
     RETURN_IF_ERROR(deadline.Check());
+  }
+}
+
+// The backups load the snapshot after their primaries. One that cannot is not awaited for ever.
+void AwaitBackups(Node& node, absl::Duration patience, Deadline& deadline) {
+  const auto has_joined = [](const View& view, int cell) {
+    return std::ranges::all_of(view.plan->cells(cell).members(), [&](MemberId member) {
+      return !view.IsStaying(member) || member == view.cells[cell]->primary() ||
+             Has(view.cells[cell]->backups(), member);
+    });
+  };
+  const absl::Duration end = Uptime() + patience;
+  for (ViewHandle view = node.Latest(); Uptime() < end; view = node.registry().view()) {
+    const auto cells = std::views::iota(0, view->config->cells());
+    if (std::ranges::all_of(cells, [&](int cell) { return has_joined(*view, cell); })) return;
+    if (!deadline.Sleep(absl::Milliseconds(5)).ok()) return;
   }
 }
 
@@ -118,11 +137,12 @@ absl::StatusOr<v1::RestoreSnapshotResponse> RestoreCluster(
   const View& before = reservation.view();
   ASSIGN_OR_RETURN(const Stored<state::Snapshot>* saved, Find(before, request.name()));
   RETURN_IF_ERROR(CheckSameSnapshot(request, (*saved)->snapshot()));
-  std::vector<Errand> checks =
-      SaveErrands(before, peer::Order::Save::CHECK, (*saved)->generation());
+  std::vector<Command> checks =
+      SaveCommands(before, peer::Order::Save::CHECK, (*saved)->generation());
   RETURN_IF_ERROR(
       Prefixed(node.Run(checks, before.config->epoch(), deadline), "nothing changed: "));
 
+  const absl::Duration start = Uptime();
   state::Config config = before.config.value;
   config.set_epoch(NextEpoch(config.epoch()));
   config.set_restoring((*saved)->generation());
@@ -138,6 +158,7 @@ absl::StatusOr<v1::RestoreSnapshotResponse> RestoreCluster(
   }));
   RETURN_IF_ERROR(Prefixed(AwaitEpoch(node, before, config.epoch(), deadline),
                            "the restore has begun, and goes on: "));
+  AwaitBackups(node, absl::Seconds(30) + 4 * (Uptime() - start), deadline);
   config.clear_restoring();  // If this is lost, the cells merely keep a file for longer.
   const Transaction end = Transaction()
                               .If(keys.pending(kOneAtATime), reservation.generation())

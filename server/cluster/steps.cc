@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 #include <map>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "client/cluster/write.h"
 #include "server/cluster/orders.h"
 
 namespace embedserve::server {
@@ -16,20 +18,15 @@ using Ballots = std::vector<Staging::Ballot>;
 using Purpose = Staging::Purpose;
 
 // One for each cell that has a piece, and last one for the leader.
-std::vector<Errand> ErrandsOf(const Ballots& ballots, int leader) {
+std::vector<Command> CommandsOf(const Ballots& ballots, int leader, v1::Span span = {}) {
   peer::Order::Step blank;
   std::set<int> cells;
   for (const auto& [vote, pieces] : ballots) {
     *blank.add_ranks()->mutable_vote() = *vote;
     for (const Staging::Piece& piece : pieces) cells.insert(piece.cells.begin(), piece.cells.end());
   }
-  v1::CommitStepRequest& first = *blank.mutable_ranks(0)->mutable_vote();
-  if (first.has_write_id()) {
-    v1::Span& span = *first.mutable_write_id()->mutable_span();
-    span.Clear();
-    span.set_sender(first.step_id());
-    span.mutable_cells()->Add(cells.begin(), cells.end());
-  }
+  span.mutable_cells()->Add(cells.begin(), cells.end());
+  *blank.mutable_ranks(0)->mutable_vote()->mutable_write_id()->mutable_span() = std::move(span);
   cells.insert(leader);
   std::map<int, peer::Order::Step> steps;
   for (const int cell : cells) steps[cell] = blank;
@@ -39,38 +36,69 @@ std::vector<Errand> ErrandsOf(const Ballots& ballots, int leader) {
       ++index;
     }
   }
-  std::vector<Errand> errands;
+  std::vector<Command> commands;
   for (auto& [cell, step] : steps)
-    *errands.emplace_back(cell).order.mutable_step() = std::move(step);
-  std::ranges::stable_partition(errands, [&](const Errand& each) { return each.cell != leader; });
-  return errands;
+    *commands.emplace_back(cell).order.mutable_step() = std::move(step);
+  std::ranges::stable_partition(commands, [&](const Command& each) { return each.cell != leader; });
+  return commands;
 }
 
-absl::StatusOr<Staging::Outcome> Commit(Node& node, const Cell& cell, const Ballots& ballots) {
-  std::vector<Errand> errands = ErrandsOf(ballots, cell.index());
+// Numbers the steps that this server commits, so that cells can forget those that have ended.
+class StepTickets {
+ public:
+  v1::Span Open() {
+    const absl::MutexLock lock(&mutex_);
+    for (; !failed_.empty() && failed_.front().second < Uptime(); failed_.pop_front()) {
+      tickets_.Close(failed_.front().first);
+    }
+    return tickets_.Open();
+  }
+
+  // One that has failed stays open while its ranks may be sending it again.
+  void Close(const v1::Span& span, bool applied) {
+    if (applied) return tickets_.Close(span);
+    const absl::MutexLock lock(&mutex_);
+    failed_.emplace_back(span, Uptime() + absl::Seconds(10));
+  }
+
+ private:
+  Tickets tickets_{server::RandomId()};
+  absl::Mutex mutex_;
+  std::deque<std::pair<v1::Span, absl::Duration>> failed_ ABSL_GUARDED_BY(mutex_);
+};
+
+absl::Status Try(Node& node, std::vector<Command> commands, uint64_t epoch, Deadline& deadline) {
+  for (Command& command : commands) command.order.mutable_step()->set_trial(true);
+  return node.Run(commands, epoch, deadline);
+}
+
+absl::StatusOr<Staging::Outcome> Commit(Node& node, const Cell& cell, const Ballots& ballots,
+                                        const v1::Span& span) {
+  std::vector<Command> commands = CommandsOf(ballots, cell.index(), span);
   const uint64_t epoch = cell.engine().store().epoch();
   Deadline deadline = node.DeadlineOf(nullptr);  // One rank's must not undo the others' step.
-  const std::span others = std::span(errands).first(errands.size() - 1);
+  const std::span others = std::span(commands).first(commands.size() - 1);
+  if (!others.empty()) RETURN_IF_ERROR(Try(node, commands, epoch, deadline));
   absl::Status status = node.Run(others, epoch, deadline);
-  if (status.ok()) status = node.Run(std::span(errands).last(1), epoch, deadline);
-  if (!status.ok() && std::ranges::any_of(others, &absl::Status::ok, &Errand::status)) {
+  if (status.ok()) status = node.Run(std::span(commands).last(1), epoch, deadline);
+  if (!status.ok() && std::ranges::any_of(others, &absl::Status::ok, &Command::status)) {
     return Prefixed(status, "the step has been applied in some cells, but not in all: ");
   }
   RETURN_IF_ERROR(status);
   Staging::Outcome outcome;
-  for (const Errand& errand : errands) outcome.saturated += errand.outcome.saturated();
+  for (const Command& command : commands) outcome.saturated += command.outcome.saturated();
   return outcome;
 }
 
 absl::StatusOr<Staging::Outcome> Measure(Node& node, const Cell& cell, const Ballots& ballots,
                                          double p) {
-  std::vector<Errand> errands = ErrandsOf(ballots, cell.index());
-  for (Errand& errand : errands) errand.order.mutable_step()->set_norm_type(p);
+  std::vector<Command> commands = CommandsOf(ballots, cell.index());
+  for (Command& command : commands) command.order.mutable_step()->set_norm_type(p);
   Deadline deadline = node.DeadlineOf(nullptr);
-  RETURN_IF_ERROR(node.Run(errands, cell.engine().store().epoch(), deadline));
+  RETURN_IF_ERROR(node.Run(commands, cell.engine().store().epoch(), deadline));
   double total = 0;
-  for (const Errand& errand : errands) {
-    const double norm = errand.outcome.norm();
+  for (const Command& command : commands) {
+    const double norm = command.outcome.norm();
     total = std::isinf(p) ? std::max(total, norm) : total + std::pow(norm, p);
   }
   return Staging::Outcome{.norm = std::isinf(p) ? total : std::pow(total, 1 / p)};
@@ -111,7 +139,11 @@ void LeadCommit(Node& node, const CellHandle& cell, const Staging::Vote& vote,
   auto ballots = cell->ranks().Join(Purpose::kCommit, vote, AnswerCommit(answer), absl::Now());
   if (!ballots) return;
   node.steps.Submit([&node, cell, vote, ballots = *std::move(ballots)] {
-    Settle(*cell, Purpose::kCommit, vote->step_id(), Commit(node, *cell, ballots));
+    static StepTickets tickets;
+    const v1::Span span = tickets.Open();
+    absl::StatusOr<Staging::Outcome> outcome = Commit(node, *cell, ballots, span);
+    tickets.Close(span, outcome.ok());
+    Settle(*cell, Purpose::kCommit, vote->step_id(), std::move(outcome));
   });
 }
 

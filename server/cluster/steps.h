@@ -1,4 +1,5 @@
-// The cell that leads a step gathers its ranks, and then has it applied wherever it has pieces.
+// The cell that leads a step gathers its ranks, asks each cell with pieces whether it could
+// apply them, and then has them all do so.
 //
 // It applies its own part last, even if that is empty. So its ledger has the step only once every
 // cell has, and until then the step can be staged and committed again, here or on a successor.

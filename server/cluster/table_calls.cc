@@ -53,10 +53,15 @@ absl::StatusOr<v1::CreateTableResponse> CreateInCluster(Node& node,
                                                         Deadline& deadline) {
   RETURN_IF_ERROR(CheckWhole(request.table()));
   ASSIGN_OR_RETURN(const v1::Table definition, CompleteDefinition(request.table()));
-  RETURN_IF_ERROR(Create(node, definition, deadline));
-  ASSIGN_OR_RETURN(const auto described, Describe(node, definition.name(), deadline));
+  absl::StatusOr<std::vector<peer::Outcome::Share>> described;
+  int tries = 0;
+  do {  // Somebody may drop it at once.
+    RETURN_IF_ERROR(Create(node, definition, deadline));
+    described = Describe(node, definition.name(), deadline);
+  } while (absl::IsNotFound(described.status()) && ++tries < 100);
+  RETURN_IF_ERROR(described.status());
   v1::CreateTableResponse response;
-  *response.mutable_table() = described.front().info();
+  *response.mutable_table() = described->front().info();
   return response;
 }
 
@@ -96,15 +101,15 @@ absl::StatusOr<v1::QuantizeTableResponse> QuantizeInCluster(Node& node,
   ASSIGN_OR_RETURN(*copy.mutable_definition(),
                    QuantizeTable::Define(request, copy.definition(),
                                          replaced == nullptr ? nullptr : &replaced->definition()));
-  std::vector<Errand> errands;
+  std::vector<Command> commands;
   for (const int cell : copy.cells()) {
-    v1::QuantizeTableRequest& order = *errands.emplace_back(cell).order.mutable_quantize();
+    v1::QuantizeTableRequest& order = *commands.emplace_back(cell).order.mutable_quantize();
     order.set_table(ShareName(source->value));
     order.set_into(ShareName(copy));
     order.set_dtype(request.dtype());
     *order.mutable_write_id() = FreshWriteId(view.config->epoch());
   }
-  RETURN_IF_ERROR(node.Run(errands, view.config->epoch(), deadline));
+  RETURN_IF_ERROR(node.Run(commands, view.config->epoch(), deadline));
   RETURN_IF_ERROR(Publish(node, reservation, copy, IdOf(request), deadline));
   return v1::QuantizeTableResponse();
 }

@@ -52,6 +52,7 @@ std::string Keys::cell(int cell) const { return absl::StrCat(state(), "cell/", c
 std::string Keys::tables(uint64_t epoch) const {
   return absl::StrCat(state(), "table/", epoch, "/");
 }
+std::string Keys::reached(int cell) const { return absl::StrCat(root_, "reached/", cell); }
 std::string Keys::done(const v1::WriteId& id) const {
   return absl::StrCat(root_, "done/", id.client(), "-", id.sequence());
 }

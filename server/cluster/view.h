@@ -51,6 +51,7 @@ class Keys {
   std::string pending(const std::string& name) const { return state() + "pending/" + name; }
 
   std::string manifest(const std::string& snapshot) const { return root_ + "manifest/" + snapshot; }
+  std::string reached(int cell) const;
   std::string done(const v1::WriteId& id) const;
 
  private:

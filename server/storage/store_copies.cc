@@ -14,7 +14,10 @@ Backlog Store::OpenBacklog() {
 
 absl::Status Store::SealLog() {
   RETURN_IF_ERROR(log_->Sync());  // So that little is left to sync within the pause.
-  return writer_.Pause([&] { return log_->Rotate().status(); });
+  return writer_.Pause([&] {
+    const bool empty = log_->End().second == 0;
+    return empty ? absl::OkStatus() : log_->Rotate().status();
+  });
 }
 
 absl::Status Store::Follow(std::span<const std::byte> payload, int64_t unix_micros) {
