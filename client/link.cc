@@ -88,17 +88,27 @@ class Link::Stream {
 
   // Completes the pending operations, and returns whether the last of them succeeded.
   bool Await(Deadline& deadline) {
-    bool ok = false;
+    if (!cancelled()) given_up_ = Poll(deadline);
+    if (pending_ > 0) {
+      context_.TryCancel();
+      Deadline none(absl::InfiniteDuration(), nullptr);
+      Poll(none).IgnoreError();
+    }
+    return ok_;
+  }
+
+  // Leaves them pending if the deadline ends first.
+  absl::Status Poll(Deadline& deadline) {
     while (pending_ > 0) {
       void* tag = nullptr;
-      const absl::Duration patience = cancelled() ? absl::Hours(1) : deadline.Patience();
-      if (queue_.AsyncNext(&tag, &ok, FromNow(patience)) == grpc::CompletionQueue::GOT_EVENT) {
+      if (queue_.AsyncNext(&tag, &ok_, FromNow(deadline.Patience())) ==
+          grpc::CompletionQueue::GOT_EVENT) {
         --pending_;
-      } else if (given_up_ = deadline.Check(); cancelled()) {
-        context_.TryCancel();
+      } else {
+        RETURN_IF_ERROR(deadline.Check());
       }
     }
-    return ok;
+    return absl::OkStatus();
   }
 
  private:
@@ -106,6 +116,7 @@ class Link::Stream {
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   int pending_ = 0;
+  bool ok_ = false;
   bool finished_ = false;
   absl::Status given_up_;
 };
@@ -125,6 +136,7 @@ absl::Status Link::Exchange(const std::string& method, const grpc::ByteBuffer& r
                             Deadline& deadline, OnReply on_reply) {
   RETURN_IF_ERROR(deadline.Check());
   Post(method, request);
+  exchange_->Await(deadline);
   return Collect(deadline, on_reply);
 }
 
@@ -133,7 +145,9 @@ void Link::Post(const std::string& method, const grpc::ByteBuffer& request) {
   exchange_->Write(request, {});
 }
 
+// If the deadline ends while the request is still being written, this leaves that pending.
 absl::Status Link::Collect(Deadline& deadline, OnReply on_reply) {
+  RETURN_IF_ERROR(exchange_->Poll(deadline));
   grpc::ByteBuffer reply;
   const bool answered = exchange_->Read(reply, deadline);
   if (answered) {

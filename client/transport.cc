@@ -3,6 +3,7 @@
 #include <grpc/grpc.h>
 
 #include <algorithm>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -78,6 +79,11 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
                              OnReply on_reply) {
   RETURN_IF_ERROR(token_status_);
   RETURN_IF_ERROR(request.status());
+  if (method.on_stream) {
+    RETURN_IF_ERROR(deadline.Check());
+    ASSIGN_OR_RETURN(std::unique_ptr<Link> link, Post(method, *request->bytes));
+    return Collect(std::move(link), deadline, on_reply);
+  }
   std::unique_ptr<Link> link = method.sending == Method::kOnce ? NewLink() : Acquire();
   absl::Status status;
   const auto attempt = [&] {
@@ -88,7 +94,7 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
       return on_reply(reply);
     };
     status =
-        Judge(*link, method.name.empty() || method.on_stream
+        Judge(*link, method.name.empty()
                          ? link->Exchange(PathOf(method), *request->bytes, deadline, note_reply)
                          : link->Call(PathOf(method), *request->bytes, deadline, note_reply));
     return answered ? absl::OkStatus() : status;  // What has been passed on cannot be repeated.
@@ -118,8 +124,13 @@ absl::StatusOr<std::unique_ptr<Link>> Transport::Post(Method method,
 
 absl::Status Transport::Collect(std::unique_ptr<Link> link, Deadline& deadline, OnReply on_reply) {
   absl::Status status = Judge(*link, link->Collect(deadline, on_reply));
-  if (status.ok()) Release(std::move(link));
+  if (status.ok()) {
+    Release(std::move(link));
+    return status;
+  }
   if (IsLost(status)) ForgetIdleLinks();
+  // gRPC cannot cancel a write that a silent server holds up, and a failover must not wait for it.
+  if (!deadline.Check().ok()) std::thread([stuck = std::move(link)] {}).detach();
   return status;
 }
 

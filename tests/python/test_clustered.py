@@ -1,8 +1,12 @@
 """The client on a cluster, where it asks the cells itself."""
 
+import time
+from pathlib import Path
+
 import numpy as np
 import pytest
 from clusters import Cluster
+from namespaces import isolated
 from numpy.testing import assert_array_equal
 from servers import free_port
 
@@ -103,6 +107,21 @@ def test_it_outlives_the_server_that_it_was_given(connect, cluster, stop, resume
     finally:
         getattr(given, resume)()
     cluster.settle()
+
+
+@isolated
+def test_a_failover_does_not_wait_for_a_request_that_is_stuck_in_the_socket(tmp_path):
+    for buffers in ("tcp_rmem", "tcp_wmem"):  # Smaller than gRPC's window.
+        Path("/proc/sys/net/ipv4", buffers).write_text("4096 65536 262144")
+    with Cluster(tmp_path, "--cells=1", "--replicas=2", "--durability=process", servers=2) as pair:
+        table = embedserve.connect(pair.address).create_table("t", 1024, 2000, **COUNTER)
+        for _ in range(8):  # The window grows.
+            count(table, 2000)
+        pair.primary().pause()
+        start = time.monotonic()
+        count(table, 2000)
+        assert time.monotonic() - start < 19  # The connection is given up after 20 s.
+        assert (table.lookup(range(2000)) == 9).all()
 
 
 def test_a_cell_with_no_server_is_an_error_that_names_it(tmp_path):
