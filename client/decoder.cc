@@ -89,6 +89,12 @@ absl::Status Decoder::ReadData(CodedInputStream& input, int size, Data& data) {
   return input.ReadRaw(data.buffer.get(), size) ? absl::OkStatus() : Malformed();
 }
 
+absl::string_view Decoder::Peek(const v1::Tensor& tensor) const {
+  const auto found = data_.find(&tensor);
+  if (found == data_.end()) return {};
+  return {static_cast<const char*>(found->second.buffer.get()), found->second.size};
+}
+
 absl::StatusOr<Array> Decoder::Take(const v1::Tensor& tensor) {
   if (!IsPacked(tensor)) {
     if (tensor.ints().empty() && tensor.floats().empty()) return Array();

@@ -24,6 +24,8 @@ class Decoder {
 
   // `tensor` is part of the parsed message. If it is unset, the array is absent.
   absl::StatusOr<Array> Take(const v1::Tensor& tensor);
+  // Its data, which stays here.
+  absl::string_view Peek(const v1::Tensor& tensor) const;
 
  private:
   struct Data {

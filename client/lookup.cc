@@ -1,8 +1,11 @@
 // Lookups: whole, in pieces, or through shared memory.
 #include <algorithm>
+#include <cstring>
 #include <optional>
+#include <utility>
 
 #include "client/buffers.h"
+#include "client/cluster/router.h"
 #include "client/distinct.h"
 #include "client/pieces.h"
 #include "proto/status.h"
@@ -23,6 +26,17 @@ absl::StatusOr<LookupResult> TakeResult(Decoder& decoder, const v1::ExchangeResp
 absl::StatusOr<LookupResult> SendLookup(ClientState& state, const LookupRequest& request,
                                         Deadline& deadline, const Piece* piece = nullptr,
                                         std::shared_ptr<void> place = nullptr, size_t bytes = 0) {
+  ASSIGN_OR_RETURN(Router* const router, state.RouterFor("Lookup", deadline));
+  if (router != nullptr) {
+    ASSIGN_OR_RETURN(const Outgoing message, EncodeLookup(request, {piece}));
+    ASSIGN_OR_RETURN(LookupResult result, router->Lookup(*message.bytes, deadline));
+    const Array& values = result.values;
+    if (place != nullptr && std::cmp_equal(values.size() * ElementSize(values.dtype()), bytes)) {
+      std::memcpy(place.get(), values.data(), bytes);
+      result.values = {values.dtype(), std::move(place), values.shape()};
+    }
+    return result;
+  }
   v1::ExchangeResponse reply;
   Decoder decoder;
   decoder.Place(*reply.mutable_lookup()->mutable_values(), std::move(place), bytes);

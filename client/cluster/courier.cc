@@ -10,6 +10,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "client/cluster/with_write.h"
+#include "client/decoder.h"
 #include "client/transport.h"
 #include "proto/status.h"
 
@@ -25,6 +26,8 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(100);
 constexpr absl::Duration kMapAgeToResend = absl::Milliseconds(20);
 constexpr absl::Duration kMapAgeToWait = absl::Milliseconds(250);
 constexpr absl::Duration kMapTimeout = absl::Seconds(1);
+
+constexpr size_t kLargeReply = 256 << 10;
 
 absl::string_view RouteTo(const v1::ClusterMap& map, const Parcel& parcel) {
   const int cell = parcel.call.cell();
@@ -49,18 +52,30 @@ struct Sack {
     header.set_may_lag(planned.read_only());
     WireMessage message(header);
     for (const Parcel* parcel : parcels) {
-      message.AddMessage(v1::CallCellsRequest::kCallsFieldNumber, parcel->call);
+      WireMessage call(parcel->call);
+      if (parcel->bulk.size() > 0) call.AddMessage(parcel->call.call_case(), parcel->bulk);
+      message.AddMessage(v1::CallCellsRequest::kCallsFieldNumber, std::move(call));
     }
     return std::move(message).Finish();
   }
 
   absl::Status Unpack(grpc::ByteBuffer& bytes) const {
     v1::CallCellsResponse response;
-    if (!ParseMessage(bytes, response) || response.answers_size() != std::ssize(parcels)) {
+    std::shared_ptr<Decoder> decoder;
+    if (bytes.Length() >= kLargeReply && std::ranges::all_of(parcels, [](const Parcel* parcel) {
+          return parcel->call.has_lookup();
+        })) {
+      decoder = std::make_shared<Decoder>();
+    }
+    const bool parsed =
+        decoder ? decoder->Parse(bytes, response).ok() : ParseMessage(bytes, response);
+    if (!parsed || response.answers_size() != std::ssize(parcels)) {
       return absl::InternalError("the server's reply is malformed");
     }
     for (int i = 0; i < response.answers_size(); ++i) {
-      const v1::CellAnswer& answer = parcels[i]->answer = std::move(*response.mutable_answers(i));
+      v1::CellAnswer& answer = parcels[i]->answer;
+      answer.Swap(response.mutable_answers(i));  // Its tensors keep their addresses.
+      parcels[i]->decoder = decoder;
       absl::Status status(static_cast<absl::StatusCode>(answer.code()),
                           WithTableNames(answer.message()));
       parcels[i]->status = absl::IsUnavailable(status)

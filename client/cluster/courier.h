@@ -10,8 +10,11 @@
 #include "embedserve/options.h"
 #include "embedserve/v1/cell.pb.h"
 #include "embedserve/v1/cluster.pb.h"
+#include "proto/wire.h"
 
 namespace embedserve {
+
+class Decoder;
 
 using MapHandle = std::shared_ptr<const v1::ClusterMap>;
 
@@ -29,6 +32,11 @@ struct Parcel {
   v1::CellCall call;
   v1::CellAnswer answer;
   absl::Status status;  // That of the answer, with tables named as callers know them.
+
+  // More fields of the call's request. This way a large tensor is sent without a copy.
+  WireMessage bulk;
+  // Set if the data of a large lookup's tensors is kept apart from `answer`, in recycled memory.
+  std::shared_ptr<const Decoder> decoder;
 };
 
 // Thread-safe.

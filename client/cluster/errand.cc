@@ -5,14 +5,20 @@
 #include "proto/status.h"
 
 namespace embedserve {
+namespace {
 
-absl::StatusOr<const v1::PlacedTable*> Errand::Find(absl::string_view name) {
-  const auto& tables = map_.tables();
+const v1::PlacedTable* TableIn(const v1::ClusterMap& map, absl::string_view name) {
+  const auto& tables = map.tables();
   const auto found = std::partition_point(tables.begin(), tables.end(), [name](const auto& table) {
     return absl::string_view(table.definition().name()) < name;
   });
-  used_tables_ = true;
-  if (found != tables.end() && found->definition().name() == name) return &*found;
+  return found != tables.end() && found->definition().name() == name ? &*found : nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<const v1::PlacedTable*> Errand::Find(absl::string_view name) {
+  if (const v1::PlacedTable* table = TableIn(map_, name)) return found_.emplace_back(table);
   missed_table_ = true;
   return NoSuchTable(name);
 }
@@ -36,13 +42,21 @@ absl::Status Errand::Deliver(std::span<Parcel> parcels) {
   return courier_.Deliver(map_, parcels, deadline_);
 }
 
+std::vector<int64_t> Errand::GenerationsIn(int cell) const {
+  std::vector<int64_t> generations;
+  for (const v1::PlacedTable* table : found_) {
+    if (std::ranges::count(table->cells(), cell) > 0) generations.push_back(table->generation());
+  }
+  return generations;
+}
+
 bool Errand::Differs(const v1::ClusterMap& newer) const {
-  const auto same = [](const v1::PlacedTable& a, const v1::PlacedTable& b) {
-    return a.generation() == b.generation() && a.definition().name() == b.definition().name();
-  };
+  if (missed_table_) return newer.version() != map_.version();
   return newer.epoch() != map_.epoch() ||
-         (used_tables_ && !std::equal(map_.tables().begin(), map_.tables().end(),
-                                      newer.tables().begin(), newer.tables().end(), same));
+         std::ranges::any_of(found_, [&](const v1::PlacedTable* table) {
+           const v1::PlacedTable* now = TableIn(newer, table->definition().name());
+           return now == nullptr || now->generation() != table->generation();
+         });
 }
 
 }  // namespace embedserve

@@ -24,6 +24,8 @@ class Errand {
 
   absl::Status Deliver(std::span<Parcel> parcels);
 
+  // Of the tables that it has found, those with a share in `cell`.
+  std::vector<int64_t> GenerationsIn(int cell) const;
   // Whether it could end otherwise with `newer`.
   bool Differs(const v1::ClusterMap& newer) const;
   // Whether the map lacks a table that it names.
@@ -35,7 +37,7 @@ class Errand {
   Courier& courier_;
   const v1::ClusterMap& map_;
   Deadline& deadline_;
-  bool used_tables_ = false;
+  std::vector<const v1::PlacedTable*> found_;
   bool missed_table_ = false;
 };
 

@@ -28,7 +28,8 @@ class SplitLookup {
   SplitLookup(const v1::LookupRequest& request, Errand& errand)
       : request_(request), errand_(errand) {}
 
-  absl::StatusOr<WireMessage> Run() {
+  absl::StatusOr<LookupResult> Run() {
+    if (request_.has_into()) return UnknownBuffer();
     ASSIGN_OR_RETURN(const auto tables, errand_.Parse(request_.batch(), batch_));
     ASSIGN_OR_RETURN(form_, LookupForm::Of(request_, batch_));
     RETURN_IF_ERROR(Deal(tables));
@@ -41,18 +42,16 @@ class SplitLookup {
     if (batch_.select) {
       ASSIGN_OR_RETURN(values, Select(values));
     }
-    Array lengths;
+    // The values are flat so far.
+    LookupResult result = {{form_.dtype, OwnerOf(values), form_.shape}, {}, found_};
     if (form_.lengths) {
-      ASSIGN_OR_RETURN(lengths, NewArray(v1::DTYPE_INT32, {*form_.lengths}));
-      WriteLengths(batch_, lengths.As<int32_t>().data());
+      ASSIGN_OR_RETURN(result.lengths, NewArray(v1::DTYPE_INT32, {*form_.lengths}));
+      WriteLengths(batch_, result.lengths.As<int32_t>().data());
     }
-    WireMessage reply;
-    reply.AddArray(v1::LookupResponse::kValuesFieldNumber, form_.dtype, form_.shape,
-                   {std::make_shared<Array>(values), values.data()}, form_.packed);
-    AddArray(reply, v1::LookupResponse::kLengthsFieldNumber, lengths, form_.packed);
-    AddArray(reply, v1::LookupResponse::kFoundFieldNumber, found_, form_.packed);
-    return reply;
+    return result;
   }
+
+  bool packed() const { return form_.packed; }
 
  private:
   absl::Status Deal(std::span<const v1::PlacedTable* const> tables) {
@@ -95,22 +94,28 @@ class SplitLookup {
       std::memset(found_.data(), 1, batch_.ids.size());
     }
     for (const Parcel& parcel : parcels_) {
-      RETURN_IF_ERROR(Take(parcel.answer.lookup(), cells[parcel.call.cell()]));
+      RETURN_IF_ERROR(Take(parcel, cells[parcel.call.cell()]));
     }
     return absl::OkStatus();
   }
 
-  absl::Status Take(const v1::LookupResponse& answer, std::span<const Portion* const> portions) {
+  absl::Status Take(const Parcel& parcel, std::span<const Portion* const> portions) {
+    const v1::LookupResponse& answer = parcel.answer.lookup();
+    const auto bytes_of = [this](const Portion* portion) {
+      return portion->rows.size() * portion->table->definition().dim() * ElementSize(dtype_);
+    };
     size_t bytes = 0;
     size_t ids = 0;
     for (const Portion* portion : portions) {
-      fetched_[portion] = answer.values().data().data() + bytes;
-      bytes += portion->rows.size() * portion->table->definition().dim() * ElementSize(dtype_);
+      bytes += bytes_of(portion);
       ids += portion->ids.size();
     }
-    RETURN_IF_ERROR(Expect<char>(answer.values(), bytes).status());
+    ASSIGN_OR_RETURN(const char* values, Expect<char>(parcel, answer.values(), bytes));
+    for (const Portion* portion : portions) {
+      fetched_[portion] = std::exchange(values, values + bytes_of(portion));
+    }
     if (!batch_.hashed || !answer.has_found()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const char* found, Expect<char>(answer.found(), ids));
+    ASSIGN_OR_RETURN(const char* found, Expect<char>(parcel, answer.found(), ids));
     for (const Portion* portion : portions) {
       for (const uint32_t place : portion->places) BytesOf(found_)[place] = *found++;
     }
@@ -135,8 +140,8 @@ class SplitLookup {
       const Jagged::Section& section = batch_.sections[i];
       char* out = BytesOf(values) + starts_[i] * element;
       if (features_[i].whole()) {
-        std::memcpy(out, fetched_[features_[i].all().data()],
-                    (starts_[i + 1] - starts_[i]) * element);
+        std::copy_n(fetched_[features_[i].all().data()], (starts_[i + 1] - starts_[i]) * element,
+                    out);
       } else if (section.pooled()) {
         Pool(section, features_[i], reinterpret_cast<float*>(out));
       } else {
@@ -232,9 +237,18 @@ class SplitLookup {
 
 }  // namespace
 
-absl::StatusOr<WireMessage> RouteRead(const v1::LookupRequest& request, Errand& errand) {
-  if (request.has_into()) return UnknownBuffer();
+absl::StatusOr<LookupResult> RouteLookup(const v1::LookupRequest& request, Errand& errand) {
   return SplitLookup(request, errand).Run();
+}
+
+absl::StatusOr<WireMessage> RouteRead(const v1::LookupRequest& request, Errand& errand) {
+  SplitLookup lookup(request, errand);
+  ASSIGN_OR_RETURN(const LookupResult result, lookup.Run());
+  WireMessage reply;
+  AddArray(reply, v1::LookupResponse::kValuesFieldNumber, result.values, lookup.packed());
+  AddArray(reply, v1::LookupResponse::kLengthsFieldNumber, result.lengths, lookup.packed());
+  AddArray(reply, v1::LookupResponse::kFoundFieldNumber, result.found, lookup.packed());
+  return reply;
 }
 
 }  // namespace embedserve

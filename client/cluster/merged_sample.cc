@@ -31,7 +31,7 @@ MergedSample::MergedSample(const v1::SampleRequest& request, const SampleForm& f
                            const v1::PlacedTable& table)
     : request_(request), form_(form), given_(table, form.given_ids), odds_(table.cells_size()) {
   for (const Portions excluded(table, form.exclude); const Portion& portion : excluded.all()) {
-    barred_.push_back(portion.ids);
+    barred_.emplace_back(portion.ids.begin(), portion.ids.end());
   }
 }
 
@@ -68,7 +68,7 @@ absl::Status MergedSample::Take(std::span<const Parcel> parcels) {
   for (size_t share = 0; share < lists.size(); ++share) {
     const v1::CellAnswer::Draws& draws = parcels[share].answer.draw();
     if (draws.weighted() != weighted) continue;
-    ASSIGN_OR_RETURN(lists[share], Read(draws));
+    ASSIGN_OR_RETURN(lists[share], Read(parcels[share]));
     total += draws.total();
   }
   if (rounds_++ == 0) RETURN_IF_ERROR(Begin(parcels, weighted, total));
@@ -89,8 +89,9 @@ absl::Status MergedSample::Begin(std::span<const Parcel> parcels, bool weighted,
   const std::span<float> out = given_log_probs_.As<float>();
   for (const Portion& portion : given_.all()) {
     const v1::CellAnswer::Draws& draws = parcels[portion.share].answer.draw();
-    ASSIGN_OR_RETURN(const float* weights,
-                     Expect<float>(draws.given_weights(), portion.ids.size()));
+    ASSIGN_OR_RETURN(
+        const float* weights,
+        Expect<float>(parcels[portion.share], draws.given_weights(), portion.ids.size()));
     for (size_t i = 0; i < portion.ids.size(); ++i) {
       const bool positive = draws.weighted() == weighted && weights[i] > 0;
       out[portion.places[i]] = positive ? kernels::Log(weights[i] / total) : -INFINITY;
@@ -99,13 +100,14 @@ absl::Status MergedSample::Begin(std::span<const Parcel> parcels, bool weighted,
   return absl::OkStatus();
 }
 
-absl::StatusOr<MergedSample::List> MergedSample::Read(const v1::CellAnswer::Draws& draws) const {
+absl::StatusOr<MergedSample::List> MergedSample::Read(const Parcel& parcel) const {
+  const v1::CellAnswer::Draws& draws = parcel.answer.draw();
   const size_t count = draws.ids().data().size() / sizeof(int64_t);
   List list = {.left = std::vector<double>(count + 1, draws.rest())};
-  ASSIGN_OR_RETURN(const int64_t* ids, Expect<int64_t>(draws.ids(), count));
+  ASSIGN_OR_RETURN(const int64_t* ids, Expect<int64_t>(parcel, draws.ids(), count));
   list.ids = {ids, count};
-  ASSIGN_OR_RETURN(list.weights, Expect<float>(draws.weights(), count));
-  ASSIGN_OR_RETURN(list.rows, Expect<char>(draws.rows(), count * row_bytes()));
+  ASSIGN_OR_RETURN(list.weights, Expect<float>(parcel, draws.weights(), count));
+  ASSIGN_OR_RETURN(list.rows, Expect<char>(parcel, draws.rows(), count * row_bytes()));
   for (size_t i = count; form_.distinct && i > 0; --i)
     list.left[i - 1] = list.left[i] + list.weights[i - 1];
   return list;

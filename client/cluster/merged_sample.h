@@ -35,7 +35,7 @@ class MergedSample {
   struct List;
 
   absl::Status Begin(std::span<const Parcel> parcels, bool weighted, double total);
-  absl::StatusOr<List> Read(const v1::CellAnswer::Draws& draws) const;
+  absl::StatusOr<List> Read(const Parcel& parcel) const;
   absl::Status Merge(std::span<List> lists, double total);
   size_t row_bytes() const;
 

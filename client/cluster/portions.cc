@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <functional>
+#include <memory>
 #include <numeric>
-#include <string>
 
 #include "client/cluster/tensors.h"
 #include "proto/placement.h"
@@ -25,10 +25,12 @@ void Join(std::span<const Portion* const> portions, auto list, v1::Tensor& tenso
 
 }  // namespace
 
-Portions::Portions(const v1::PlacedTable& table, v1::Pooling pooling) {
-  portions_.reserve(table.cells_size());
-  for (int share = 0; share < table.cells_size(); ++share) {
-    portions_.push_back({&table, share, pooling});
+Portions::Portions(const v1::PlacedTable& table, v1::Pooling pooling)
+    : portions_(table.cells_size()) {
+  for (int share = 0; Portion & portion : portions_) {
+    portion.table = &table;
+    portion.share = share++;
+    portion.pooling = pooling;
   }
 }
 
@@ -51,6 +53,11 @@ void Portions::Add(const Ints& ids, int64_t bags, Begin begin, int64_t row, int 
         portion.rows[had_bags + bag] = row + bag * width;
       }
       return;
+    }
+    const size_t expected = (begin(bags) - begin(0)) / shares * 5 / 4;
+    for (size_t share = 0; share < shares && expected > 0; ++share) {
+      portions_[share].ids.reserve(expected);
+      portions_[share].places.reserve(expected);
     }
     const bool indexed = table.has_rows();
     for (int64_t bag = 0; bag < bags; ++bag, row += width) {
@@ -125,23 +132,26 @@ void PutBatch(std::span<const Portion* const> portions, std::span<const float> w
   }
 }
 
-void PutRows(std::span<const Portion* const> portions, const TensorView& values, v1::Tensor& rows,
-             int width) {
+absl::Status PutRows(std::span<const Portion* const> portions, const TensorView& values,
+                     WireMessage& request, int field, int width) {
   const size_t element = ElementSize(values.dtype);
   const auto row_bytes = [&](const Portion* portion) {
     return element * (width > 0 ? width : portion->table->definition().dim());
   };
   size_t bytes = 0;
   for (const Portion* portion : portions) bytes += portion->rows.size() * row_bytes(portion);
-  rows.set_dtype(values.dtype);
-  std::string& out = *rows.mutable_data();
-  out.reserve(bytes);
+  ASSIGN_OR_RETURN(const std::shared_ptr<void> buffer, AllocateBuffer(bytes));
+  auto* out = static_cast<char*>(buffer.get());
   for (const Portion* portion : portions) {
     const size_t size = row_bytes(portion);
     for (const uint32_t row : portion->rows) {
-      out.append(static_cast<const char*>(values.data) + row * element, size);
+      out = std::copy_n(static_cast<const char*>(values.data) + row * element, size, out);
     }
   }
+  v1::Tensor header;
+  header.set_dtype(values.dtype);
+  request.AddTensor(field, header, buffer.get(), bytes, buffer);
+  return absl::OkStatus();
 }
 
 }  // namespace embedserve

@@ -6,14 +6,19 @@
 #include <span>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "embedserve/v1/cluster.pb.h"
 #include "embedserve/v1/service.pb.h"
 #include "proto/jagged.h"
+#include "proto/wire.h"
 
 namespace embedserve {
 
 // The bags that one share has ids in, with just those ids, all in the order of the request.
 struct Portion {
+  template <class T>
+  using List = absl::InlinedVector<T, 8>;  // A small request has a hundred portions.
+
   int cell() const { return table->cells(share); }
   // The table's id for one of the share's.
   int64_t WholeId(int64_t id) const {
@@ -22,11 +27,11 @@ struct Portion {
 
   const v1::PlacedTable* table;
   int share;
-  v1::Pooling pooling;           // What to ask of the share.
-  std::vector<int64_t> ids;      // As the share has them.
-  std::vector<uint32_t> places;  // Of each id, among the request's.
-  std::vector<int32_t> lengths;
-  std::vector<uint32_t> rows;  // For each bag, where its row starts among the values.
+  v1::Pooling pooling;    // What to ask of the share.
+  List<int64_t> ids;      // As the share has them.
+  List<uint32_t> places;  // Of each id, among the request's.
+  List<int32_t> lengths;
+  List<uint32_t> rows;  // For each bag, where its row starts among the values.
 };
 
 // One for each of a table's shares. A whole table's has the empty bags too.
@@ -61,8 +66,8 @@ void PutIds(std::span<const Portion* const> portions, v1::Tensor& ids);
 // `weights` has one for each of the request's ids, or is empty.
 void PutBatch(std::span<const Portion* const> portions, std::span<const float> weights,
               v1::Batch& batch);
-// Each bag's row of `values`, which has `width` of them, or by default its table's dim.
-void PutRows(std::span<const Portion* const> portions, const TensorView& values, v1::Tensor& rows,
-             int width = 0);
+// Adds each bag's row of `values`, which has `width` of them, or by default its table's dim.
+absl::Status PutRows(std::span<const Portion* const> portions, const TensorView& values,
+                     WireMessage& request, int field, int width = 0);
 
 }  // namespace embedserve

@@ -88,11 +88,12 @@ absl::StatusOr<WireMessage> RouteWrite(const v1::PushRequest& request, Write& wr
   std::vector<Parcel> parts;
   parts.reserve(cells.size() + 1);
   for (const auto& [cell, portions] : cells) {
-    v1::CellCall& call = parts.emplace_back().call;
-    call.set_cell(cell);
-    v1::PushRequest& push = *call.mutable_push();
+    Parcel& part = parts.emplace_back();
+    part.call.set_cell(cell);
+    v1::PushRequest& push = *part.call.mutable_push();
     PutBatch(portions, weights, *push.mutable_batch());
-    PutRows(portions, gradients, *push.mutable_gradients());
+    RETURN_IF_ERROR(
+        PutRows(portions, gradients, part.bulk, v1::PushRequest::kGradientsFieldNumber));
     if (request.has_learning_rate()) push.set_learning_rate(request.learning_rate());
   }
   v1::PushResponse response;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 #include <utility>
 
 #include "absl/random/random.h"
@@ -17,12 +18,21 @@ namespace {
 
 using Reply = absl::StatusOr<WireMessage>;
 
+template <class Request, class Use>
+std::invoke_result_t<Use, Request> WithParsed(grpc::ByteBuffer& bytes, Use use) {
+  google::protobuf::Arena arena;
+  Request& request = *Request::default_instance().New(&arena);
+  if (ParseMessage(bytes, request)) return use(request);
+  return Invalid("the request is not a valid ", request.GetTypeName());
+}
+
 struct Dispatcher {
   // A refusal may be due to an old map, so it stands only if a new one would change nothing.
-  Reply Run(Deadline& deadline, absl::FunctionRef<Reply(Errand&)> attempt) const {
+  template <class Attempt>
+  std::invoke_result_t<Attempt, Errand&> Run(Deadline& deadline, Attempt attempt) const {
     for (MapHandle map = courier.maps().Current();;) {
       Errand errand(courier, *map, deadline);
-      Reply reply = attempt(errand);
+      auto reply = attempt(errand);
       if (reply.ok() || IsLost(reply.status()) || !deadline.Check().ok()) return reply;
       absl::StatusOr<MapHandle> newer = courier.maps().Refresh(deadline);
       if (!newer.ok() && errand.missed_table()) {
@@ -67,10 +77,8 @@ struct Dispatcher {
 
   template <class Request>
   Reply Parse(grpc::ByteBuffer& bytes, Deadline& deadline) {
-    google::protobuf::Arena arena;
-    Request& request = *Request::default_instance().New(&arena);
-    if (ParseMessage(bytes, request)) return Route(request, deadline);
-    return Invalid("the request is not a valid ", request.GetTypeName());
+    return WithParsed<Request>(bytes,
+                               [&](const Request& request) { return Route(request, deadline); });
   }
 
   Courier& courier;
@@ -112,6 +120,13 @@ Reply Router::Call(absl::string_view method, grpc::ByteBuffer& request, Deadline
   const auto* routed = std::ranges::find(kMethods, method, &Routed::name);
   if (routed == kMethods.end()) return absl::UnimplementedError(method);
   return (*state_.*routed->serve)(request, deadline);
+}
+
+absl::StatusOr<LookupResult> Router::Lookup(grpc::ByteBuffer& request, Deadline& deadline) {
+  return WithParsed<v1::ExchangeRequest>(request, [&](const v1::ExchangeRequest& parsed) {
+    return state_->Run(deadline,
+                       [&](Errand& errand) { return RouteLookup(parsed.lookup(), errand); });
+  });
 }
 
 // Pages cannot be taken back, so it starts with the newest map that can be had, and keeps to it.

@@ -12,6 +12,8 @@
 
 namespace embedserve {
 
+struct LookupResult;
+
 // Thread-safe.
 class Router {
  public:
@@ -24,6 +26,8 @@ class Router {
   // Empties `request`, and gives the response that a single server would.
   absl::StatusOr<WireMessage> Call(absl::string_view method, grpc::ByteBuffer& request,
                                    Deadline& deadline);
+  // The same for an ExchangeRequest with a lookup, whose arrays it hands over as they are.
+  absl::StatusOr<LookupResult> Lookup(grpc::ByteBuffer& request, Deadline& deadline);
 
   // Passes on each ScanResponse, and stops if `on_page` fails.
   absl::Status Scan(const v1::ScanRequest& request, Deadline& deadline,

@@ -43,10 +43,13 @@ class Upserts {
     for (const Portions portions(table, ids, definition.dim());
          const Portion* portion : portions.Needed()) {
       const auto [entry, is_new] = index_.emplace(portion->cell(), parts_.size());
-      if (is_new) AddCall(parts_, *portion);
-      v1::UpsertRequest& upsert = *parts_[entry->second].call.mutable_upsert()->add_requests();
-      Address(*portion, upsert);
-      PutRows({&portion, 1}, rows, *upsert.mutable_rows());
+      if (is_new) AddCall(parts_, *portion).mutable_upsert();
+      v1::UpsertRequest header;
+      Address(*portion, header);
+      WireMessage upsert(header);
+      RETURN_IF_ERROR(PutRows({&portion, 1}, rows, upsert, v1::UpsertRequest::kRowsFieldNumber));
+      parts_[entry->second].bulk.AddMessage(v1::BatchUpsertRequest::kRequestsFieldNumber,
+                                            std::move(upsert));
     }
     return absl::OkStatus();
   }
@@ -81,8 +84,8 @@ absl::Status CheckPresent(const Portions& portions, Errand& errand) {
   std::map<uint32_t, int64_t> missing;  // Each share's first, by place.
   for (size_t i = 0; i < needed.size(); ++i) {
     const Portion& portion = *needed[i];
-    ASSIGN_OR_RETURN(const char* found,
-                     Expect<char>(parcels[i].answer.lookup().found(), portion.ids.size()));
+    ASSIGN_OR_RETURN(const char* found, Expect<char>(parcels[i], parcels[i].answer.lookup().found(),
+                                                     portion.ids.size()));
     const size_t at = std::find(found, found + portion.ids.size(), 0) - found;
     if (at < portion.ids.size()) missing[portion.places[at]] = portion.ids[at];
   }
@@ -144,7 +147,8 @@ absl::StatusOr<WireMessage> RouteWrite(const v1::SetSamplingWeightsRequest& requ
        portions.all()) {  // A share with no ids must stop being uniform too.
     v1::SetSamplingWeightsRequest& reweigh = *AddCall(parts, portion).mutable_reweigh();
     Address(portion, reweigh);
-    PutRows(std::array{&portion}, weights, *reweigh.mutable_weights(), 1);
+    RETURN_IF_ERROR(PutRows(std::array{&portion}, weights, parts.back().bulk,
+                            v1::SetSamplingWeightsRequest::kWeightsFieldNumber, 1));
     reweigh.set_skip_missing(request.skip_missing() || check_first);
   }
   RETURN_IF_ERROR(write.Send(parts, errand).status());

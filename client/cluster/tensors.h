@@ -9,6 +9,8 @@
 
 #include "absl/status/statusor.h"
 #include "client/buffers.h"
+#include "client/cluster/courier.h"
+#include "client/decoder.h"
 #include "embedserve/array.h"
 #include "proto/status.h"
 #include "proto/tensor.h"
@@ -26,11 +28,15 @@ inline absl::StatusOr<Array> NewArray(v1::Dtype dtype, Extents shape) {
 
 inline char* BytesOf(const Array& array) { return static_cast<char*>(array.data()); }
 
+inline std::shared_ptr<void> OwnerOf(const Array& array) {
+  return {std::make_shared<Array>(array), array.data()};
+}
+
 // Unless it is absent.
 inline void AddArray(WireMessage& message, int field, const Array& array, bool packed) {
   if (!array.present()) return;
   message.AddArray(field, array.dtype(), {array.shape().data(), array.shape().size()},
-                   {std::make_shared<Array>(array), array.data()}, packed);
+                   OwnerOf(array), packed);
 }
 
 // Makes `tensor` one of `count` elements, to be filled in.
@@ -41,13 +47,14 @@ T* Resize(v1::Tensor& tensor, size_t count) {
   return reinterpret_cast<T*>(tensor.mutable_data()->data());
 }
 
-// The elements of a packed tensor in a cell's answer, which must have that many.
+// The elements of a packed tensor in the parcel's answer, which must have that many.
 template <class T>
-absl::StatusOr<const T*> Expect(const v1::Tensor& tensor, size_t count) {
-  if (tensor.data().size() != count * sizeof(T)) {
+absl::StatusOr<const T*> Expect(const Parcel& parcel, const v1::Tensor& tensor, size_t count) {
+  const absl::string_view data =
+      parcel.decoder ? parcel.decoder->Peek(tensor) : absl::string_view(tensor.data());
+  if (data.size() != count * sizeof(T))
     return absl::InternalError("a cell's answer does not fit the call");
-  }
-  return reinterpret_cast<const T*>(tensor.data().data());
+  return reinterpret_cast<const T*>(data.data());
 }
 
 }  // namespace embedserve

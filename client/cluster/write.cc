@@ -8,20 +8,6 @@
 #include "proto/status.h"
 
 namespace embedserve {
-namespace {
-
-std::string SharesOf(const v1::CellCall& call) {
-  std::string shares = absl::StrCat(call.erase().table(), call.reweigh().table());
-  for (const v1::Feature& feature : call.push().batch().features()) {
-    absl::StrAppend(&shares, feature.table(), " ");
-  }
-  for (const v1::UpsertRequest& upsert : call.upsert().requests()) {
-    absl::StrAppend(&shares, upsert.table(), " ");
-  }
-  return shares;
-}
-
-}  // namespace
 
 v1::WriteId Tickets::NewId() {
   v1::WriteId id;
@@ -57,7 +43,8 @@ absl::StatusOr<int64_t> Write::Send(std::span<Parcel> parts, Errand& errand) {
   // A cell that has applied the write would only acknowledge whatever else it were sent.
   for (const Parcel& part : parts) {
     const auto earlier = applied_.find(part.call.cell());
-    if (earlier == applied_.end() || earlier->second == SharesOf(part.call)) continue;
+    if (earlier == applied_.end() || earlier->second == errand.GenerationsIn(part.call.cell()))
+      continue;
     return absl::AbortedError("a table was replaced while this write was on its way");
   }
   id_.clear_span();
@@ -71,11 +58,11 @@ absl::StatusOr<int64_t> Write::Send(std::span<Parcel> parts, Errand& errand) {
   }
   const absl::Status status = errand.Deliver(parts);
   int64_t saturated = 0;
-  for (const auto& [call, answer, outcome] : parts) {
-    saturated += answer.push().saturated() + answer.upsert().saturated();
+  for (const Parcel& part : parts) {
+    saturated += part.answer.push().saturated() + part.answer.upsert().saturated();
     if (status.ok()) continue;
-    if (outcome.ok()) applied_[call.cell()] = SharesOf(call);
-    in_doubt_ |= parts.size() > 1 && (IsLost(outcome) || absl::IsDeadlineExceeded(outcome));
+    if (part.status.ok()) applied_[part.call.cell()] = errand.GenerationsIn(part.call.cell());
+    in_doubt_ |= parts.size() > 1 && (IsLost(part.status) || absl::IsDeadlineExceeded(part.status));
   }
   if (status.ok()) return saturated;
   // A restore undoes the parts that came before it.

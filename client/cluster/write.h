@@ -7,7 +7,7 @@
 #include <optional>
 #include <set>
 #include <span>
-#include <string>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -55,8 +55,8 @@ class Write {
   Tickets& tickets_;
   v1::WriteId id_;
   std::optional<v1::Span> span_;
-  uint64_t epoch_ = 0;
-  std::map<int, std::string> applied_;  // By cell, the shares that it wrote to in that epoch.
+  uint64_t epoch_ = 0;                           // Of the last plan.
+  std::map<int, std::vector<int64_t>> applied_;  // By cell, the generations that it wrote to.
   bool in_doubt_ = false;
 };
 
