@@ -12,7 +12,9 @@ lint_format() {
 
 lint_tidy() {
   need_test_packages
-  need_packages clang-tidy-19 clang-tools-19 python3-dev
+  need_packages python3-dev
+  # From this version on it passes over system headers, which makes it several times as fast.
+  need_conda_env tidy-22 clang-tools=22 clang-22
   need_venv python
   mkdir -p build-lint
   exec 9>build-lint/lock
@@ -21,7 +23,8 @@ lint_tidy() {
   ninja -C build-lint -t targets all | grep -oP '^[^/].*\.pb\.h(?=:)' |
     xargs ninja -C build-lint --quiet >/dev/null
   flock --unlock 9
-  python3 scripts/tidy.py --build=build-lint --cache="$CACHE/tidy" --jobs="$JOBS" "$@"
+  python3 scripts/tidy.py --tools="$CACHE/tidy-22/bin" --build=build-lint --cache="$CACHE/tidy" \
+    --jobs="$JOBS" "$@"
 }
 
 lint_proto() {

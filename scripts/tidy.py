@@ -20,7 +20,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path.cwd()
-TIDY = "clang-tidy-19"
 SOURCE_SUFFIXES = (".cc", ".cu")
 
 
@@ -53,20 +52,25 @@ def make_units(build: Path, files: list[Path]) -> list[Unit]:
     return units
 
 
-def find_inputs(units: list[Unit], jobs: int) -> None:
+def find_inputs(units: list[Unit], tools: Path, jobs: int) -> None:
     """Fills in the units' inputs. One that cannot be preprocessed gets none."""
     commands = [
         {
             "directory": str(ROOT),
             "file": str(unit.source),
-            "arguments": [*unit.flags, "-c", str(unit.source)],
+            "arguments": [str(tools / "clang-22"), *unit.flags[1:], "-c", str(unit.source)],
         }
         for unit in units
     ]
     with tempfile.NamedTemporaryFile("w") as database:
         json.dump(commands, database)
         database.flush()
-        scan = ["clang-scan-deps-19", "-j", str(jobs), f"-compilation-database={database.name}"]
+        scan = [
+            str(tools / "clang-scan-deps"),
+            "-j",
+            str(jobs),
+            f"-compilation-database={database.name}",
+        ]
         rules = subprocess.run(scan, capture_output=True, text=True, check=False).stdout
     by_source = {unit.source: unit for unit in units}
     for rule in rules.replace("\\\n", " ").splitlines():
@@ -103,12 +107,15 @@ def fingerprint(unit: Unit, version: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def run_tidy(unit: Unit, record: Path) -> str:
+def run_tidy(tidy: str, unit: Unit, record: Path) -> str:
     """The findings, or nothing for a pass."""
-    command = [TIDY, "--quiet", str(unit.source), "--", *unit.flags[1:]]
+    command = [tidy, "--quiet", str(unit.source), "--", *unit.flags[1:]]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
-        return result.stdout or f"{unit.source}: {TIDY} exited {result.returncode}\n{result.stderr}"
+        return (
+            result.stdout
+            or f"{unit.source}: clang-tidy exited {result.returncode}\n{result.stderr}"
+        )
     if unit.inputs:
         record.touch()
     return ""
@@ -116,6 +123,7 @@ def run_tidy(unit: Unit, record: Path) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tools", type=Path, required=True, help="the folder of clang-tidy")
     parser.add_argument("--build", type=Path, required=True, help="a configured build directory")
     parser.add_argument("--cache", type=Path, required=True, help="where passes are recorded")
     parser.add_argument("--jobs", type=int, default=1)
@@ -125,9 +133,10 @@ def main() -> int:
     files = [ROOT / file for file in args.files]
 
     units = make_units(ROOT / args.build, files)
-    find_inputs(units, args.jobs)
+    find_inputs(units, args.tools, args.jobs)
     units, orphans = select(units, files)
-    version = subprocess.check_output([TIDY, "--version"], text=True).splitlines()[0]
+    tidy = str(args.tools / "clang-tidy")
+    version = subprocess.check_output([tidy, "--version"], text=True).partition("Host")[0]
     records = [(unit, args.cache / fingerprint(unit, version)) for unit in units]
     stale = [(unit, record) for unit, record in records if not record.exists()]
     print(f"{len(stale)} of {len(units)} sources have changed since they passed", flush=True)
@@ -135,7 +144,7 @@ def main() -> int:
     findings = {f"{header}: error: no source that compiles includes this" for header in orphans}
     sys.stdout.writelines(f"{finding}\n" for finding in sorted(findings))
     with ThreadPoolExecutor(args.jobs) as pool:
-        for report in pool.map(lambda job: run_tidy(*job), stale):
+        for report in pool.map(lambda job: run_tidy(tidy, *job), stale):
             # A finding in a header comes once for each source that includes it.
             for finding in re.split(r"^(?=\S+:\d+:\d+: error: )", report, flags=re.MULTILINE):
                 if finding and finding not in findings:

@@ -70,7 +70,7 @@ struct Answer {
   // Queues the work, and answers with its result. `request` is kept for it to point into.
   template <class Work, class Encoder>
   void After(absl::StatusOr<std::unique_ptr<Work>> prepared, std::shared_ptr<const void> request,
-             Encoder encode) const {
+             const Encoder& encode) const {
     if (!prepared.ok()) return Fail(prepared.status());
     const std::shared_ptr<Work> work = *std::move(prepared);
     engine.Submit(
