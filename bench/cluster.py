@@ -26,7 +26,7 @@ LAYOUTS = [
     *((count, 1, 12, 12) for count in (1, 2, 3)),
     *((count, 2, 12, 12) for count in (2, 3)),
     *((3, 2, 12, shares) for shares in (1, 3)),
-    (3, 2, 96, 96),
+    (3, 2, 48, 48),
 ]
 
 
@@ -91,7 +91,7 @@ def request_costs() -> None:
 
 def idle() -> None:
     report = Report("Idle, 3 servers, replicas=2", "Servers' CPU", "etcd's CPU", "Memory, MB")
-    for cells in 12, 96:
+    for cells in 12, 48:
         with fleet.start(3, 2, cells) as cluster:
             members, seconds = cluster.servers.values(), options.seconds(4)
             pids = [cluster.etcd.pid, *(server.pid for server in members)]

@@ -1,7 +1,6 @@
 """A cluster on loopback, and what its processes use."""
 
 import contextlib
-import json
 import os
 import re
 import socket
@@ -11,9 +10,10 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import grpc
 import numpy as np
 import servers
-from options import options
+from schema import GRPC_OPTIONS, message_type
 from timing import Array
 
 
@@ -49,17 +49,16 @@ class Fleet:
     def settle(self) -> None:
         """Waits until every server is there, and every copy is up to date where it should be."""
         wanted = {server.address for server in self.servers.values()}
-        command = [options.build / "bin/embedctl", f"--server={min(wanted)}", "cluster", "--json"]
         deadline = time.monotonic() + 300
-        while True:
-            state = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-            holding = {each["address"] for each in state["servers"] if each.get("copies")}
-            pending = any(state.get(key) for key in ("moving", "unserved", "under_replicated"))
-            if wanted <= holding and not pending:
-                return
-            if time.monotonic() > deadline:
-                raise RuntimeError(f"the cluster does not settle: {state}")
-            time.sleep(0.05)
+        with grpc.insecure_channel(min(wanted), GRPC_OPTIONS) as channel:
+            describe = channel.unary_unary("/embedserve.v1.ClusterService/DescribeCluster")
+            while time.monotonic() < deadline:
+                state = message_type("DescribeClusterResponse").FromString(describe(b""))
+                holding = {server.address for server in state.servers if server.copies}
+                if wanted <= holding and not (state.moving or state.under_replicated):
+                    return
+                time.sleep(0.05)
+        raise RuntimeError(f"the cluster does not settle: {state}")
 
 
 @contextlib.contextmanager

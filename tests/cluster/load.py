@@ -17,7 +17,8 @@ import embedserve
 
 PATIENCE = 120
 REST = 0.01  # Between a worker's rounds, so that other tests get some of the machine.
-NO_ANSWER = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED
+# gRPC itself cancels a call that arrives while its server stops.
+NO_ANSWER = [grpc.StatusCode[code] for code in ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED")]
 
 
 class Worker:

@@ -1,12 +1,14 @@
 """Trainers and readers against three servers with two copies of each cell, under faults.
 
-Each fault happens once. With FAULT_ROUNDS=N they happen N times, in random order.
+Each fault happens once. With FAULT_ROUNDS=N they happen N times in random order, and so do
+some more.
 """
 
 import os
 import random
 import time
 
+import pytest
 from clusters import Cluster
 from load import Load
 from namespaces import Network, isolated
@@ -45,8 +47,12 @@ def pause(cluster, load, victim, witness):
 
 
 def restart(cluster, load, victim, _):
+    earlier = {server: len(server.log()) for server in others(cluster, victim)}
     victim.stop()
     load.await_progress()
+    for server, length in earlier.items():
+        # Its callers would wait for a takeover.
+        assert f"handing it to {victim.address}" not in server.log()[length:]
     victim.start()
 
 
@@ -55,6 +61,38 @@ def stop_etcd(cluster, load, *_):
     time.sleep(LEASE + 1)
     load.await_progress()
     cluster.etcd.start()
+
+
+def kill_without_etcd(cluster, load, victim, _):
+    cluster.etcd.kill()
+    victim.kill()
+    time.sleep(random.uniform(0, LEASE))
+    cluster.etcd.start()
+    await_takeover(cluster, load, victim)
+    victim.start()
+
+
+def kill_all_in_turn(cluster, load, victim, _):
+    """The first to return has copies that are out of date, and no one to tell it so but etcd."""
+    victim.kill()
+    await_takeover(cluster, load, victim)
+    rest = others(cluster, victim)
+    for server in rest:
+        server.kill()
+    victim.start()
+    time.sleep(LEASE + 1)
+    for server in rest:
+        server.start()
+
+
+def kill_at_random(cluster, *_):
+    """Within takeovers, catching up and handovers."""
+    for _ in range(4):
+        server = random.choice(cluster.servers)
+        random.choice([server.kill, server.stop])()
+        time.sleep(random.uniform(0, LEASE + 1) ** 2 / 4)
+        server.start()
+        time.sleep(random.uniform(0, 0.3))
 
 
 def isolate(cluster, load, victim, witness):
@@ -122,6 +160,13 @@ def endure(cluster, faults, folder, token=None):
 def test_processes_die_and_pause(tmp_path):
     with Cluster(tmp_path, *FLAGS) as cluster:
         endure(cluster, [kill, pause, restart, stop_etcd], tmp_path)
+
+
+@pytest.mark.parametrize("replicas", [2, 3] if ROUNDS > 1 else [2])
+def test_faults_overlap(tmp_path, replicas):
+    faults = [kill_all_in_turn] + [kill_without_etcd, kill_at_random] * (ROUNDS > 1)
+    with Cluster(tmp_path, *FLAGS, f"--replicas={replicas}") as cluster:
+        endure(cluster, faults, tmp_path)
 
 
 @isolated

@@ -83,6 +83,33 @@ def test_a_cell_with_no_copy_left_is_an_error_until_its_server_returns(tmp_path)
         sums.verify(service)
 
 
+def test_a_cell_that_is_lost_for_good_can_be_abandoned(tmp_path):
+    with Cluster(tmp_path, "--cells=2", servers=2) as cluster:
+        stays, wiped = cluster.servers
+        service = cluster.service(stays)
+        service.create("split", [[1], [2]], partitions=2)
+        homes = {service.create(name, [[3]]).shards[0].server: name for name in "ab"}
+        lost = next(cell for cell, server in cluster.holders("primary") if server is wiped)
+        with refused(code="FAILED_PRECONDITION"):
+            service.call("AbandonCell", cell=lost, confirm=True)
+
+        wiped.kill()
+        shutil.rmtree(wiped.data_dir)
+        wiped.start()
+        cluster.await_state(lambda state: state.unserved == [lost])
+        doomed = [homes[wiped.address], "split"]
+        assert service.call("AbandonCell", cell=lost).dropped_tables == doomed
+        assert cluster.describe().unserved == [lost]
+
+        assert service.call("AbandonCell", cell=lost, confirm=True).dropped_tables == doomed
+        cluster.settle()
+        kept = [table.definition.name for table in service.call("ListTables").tables]
+        assert kept == [homes[stays.address]]
+        assert service.scan(kept[0]).tolist() == [[3]]
+        service.create("split", [[5], [6]], partitions=2)
+        assert service.scan("split").tolist() == [[5], [6]]
+
+
 def test_a_server_that_stays_away_is_replaced(tmp_path):
     with Cluster(tmp_path, *FLAGS, "--replace_after=1s") as cluster:
         first, second, last = cluster.servers
