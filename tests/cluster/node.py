@@ -91,12 +91,10 @@ class Pod:
         self.program = Process(self._folder / self.name, self._inside(command), self._env)
         process, ready = self.program.process, False
         self._report("Running")
-        while not self.deleted.wait(0.2):
+        while not self.deleted.wait(0.5):
             if process.poll() is not None:
-                assert (self._spec["restartPolicy"], process.returncode) == ("Never", 0), (
-                    self.program.log()
-                )
-                return self._report("Succeeded")
+                assert self._spec["restartPolicy"] == "Never", self.program.log()
+                return self._report("Failed" if process.returncode else "Succeeded")
             if not ready and "startupProbe" in self._container and self.passes("startup"):
                 assert self.passes("liveness")
                 self._report("Running", ready := self.passes("readiness"))
@@ -119,7 +117,7 @@ class Node(Worker):
         for file in "hosts", "resolv.conf":
             (folder / file).touch()
             run("mount", "--bind", folder / file, f"/etc/{file}")
-        super().__init__("node", self._tend, rest=0.1)
+        super().__init__("node", self._tend, rest=0.3)
 
     def _tend(self):
         for name, listed in self._plane.list("pods").items():

@@ -142,7 +142,7 @@ def test_a_cluster_is_updated_evicted_and_shrunk_under_load(tmp_path):
         node.await_rollout("embedserve")
         token = decoded(plane.call("GET", "secrets/embedserve"))["EMBEDSERVE_TOKEN"]
         access = {"token": token, "roots": authority.ca}
-        with Load(addresses, **access) as load:
+        with Load(addresses, rest=0.1, **access) as load:
             before = dict(node.pods)
             plane.deploy("embedserve", values | {"servers": {"config": {"checkpoint_mib": 8}}})
             node.await_rollout("embedserve")
@@ -161,7 +161,6 @@ def test_a_cluster_is_updated_evicted_and_shrunk_under_load(tmp_path):
             assert [holds.get(address, 0) for address in addresses] == [CELLS, CELLS, 0]
             node.await_rollout("embedserve")
             load.await_progress()
-            print(load.longest_waits())
         load.verify(service, tmp_path)
 
         node.await_rollout("embedserve-follower")

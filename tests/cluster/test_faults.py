@@ -85,6 +85,17 @@ def kill_all_in_turn(cluster, load, victim, _):
         server.start()
 
 
+def kill_all_but_one(cluster, load, victim, _):
+    """It takes three copies."""
+    victim.kill()
+    await_takeover(cluster, load, victim)
+    second = random.choice(cluster.running)
+    second.kill()
+    await_takeover(cluster, load, second)
+    victim.start()
+    second.start()
+
+
 def kill_at_random(cluster, *_):
     """Within takeovers, catching up and handovers."""
     for _ in range(4):
@@ -165,6 +176,7 @@ def test_processes_die_and_pause(tmp_path):
 @pytest.mark.parametrize("replicas", [2, 3] if ROUNDS > 1 else [2])
 def test_faults_overlap(tmp_path, replicas):
     faults = [kill_all_in_turn] + [kill_without_etcd, kill_at_random] * (ROUNDS > 1)
+    faults += [kill_all_but_one] * (replicas > 2)
     with Cluster(tmp_path, *FLAGS, f"--replicas={replicas}") as cluster:
         endure(cluster, faults, tmp_path)
 

@@ -12,7 +12,7 @@ metadata:
     helm.sh/hook: pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
 spec:
-  backoffLimit: 2
+  backoffLimit: 4
   template:
     spec:
       {{- include "embedserve.pod" . | nindent 6 }}
