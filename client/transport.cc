@@ -103,7 +103,10 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
       method.sending == Method::kRepeatable ? Retry(deadline, attempt) : attempt();
   link->Release(*request);
   // A new link connects at once, where a broken one would wait out its back-off.
-  if (!IsLost(status) && !absl::IsDeadlineExceeded(status)) Release(std::move(link));
+  if (!IsLost(status) && !absl::IsDeadlineExceeded(status)) {
+    if (method.sending == Method::kOnce) Acquire();  // Drops one, or each such call would add one.
+    Release(std::move(link));
+  }
   return gave_up.ok() ? status : gave_up;
 }
 

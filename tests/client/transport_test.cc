@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <filesystem>
 #include <optional>
 #include <thread>
 
@@ -41,6 +42,15 @@ TEST_F(Network, CallsShareOneConnectionAndIdsGoNarrow) {
   Ok(remote_.Lookup({{{{"t", v1::POOLING_SUM}}, Ints(100'000, 1), Ints{100'000}}}));
   EXPECT_EQ(relay_.connections, 1);
   EXPECT_NEAR(relay_.bytes_to_server, 400'000, 10'000);
+}
+
+TEST_F(Network, CallsOnNewConnectionsLeaveNoneOpen) {
+  const auto open_files = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+  };
+  const auto before = open_files();
+  for (int i = 0; i < 40; ++i) Ok(client_.CheckHealth());
+  EXPECT_LT(open_files(), before + 20);
 }
 
 TEST_F(Network, RepeatedIdsOfAnUnpooledLookupAreSentOnce) {
