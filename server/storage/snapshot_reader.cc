@@ -1,10 +1,13 @@
 #include "server/storage/snapshot_reader.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "kernels/cpu/host.h"
 #include "kernels/cpu/thread_pool.h"
 #include "proto/status.h"
@@ -40,6 +43,40 @@ std::byte* Destination(const format::Block& block, const Table& table, const Sha
   return PlanePart(table, PlaneOf(block), place.slice, shards).Address(place.slot);
 }
 
+// It can go on rising without overflow.
+bool IsCounter(int64_t value) { return value >= 0 && value < INT64_MAX / 2; }
+
+// Whether writes could have left these keys. A checksum only shows that nothing changed them since.
+bool KeysAreSound(const Table& table) {
+  const Directory& directory = table.directory();
+  const std::span<const KeyEntry> entries = directory.entries();
+  std::array<int64_t, 256> keys{};
+  std::array<uint32_t, keys.size()> found{};
+  for (size_t first = 0; first < entries.size(); first += keys.size()) {
+    const auto some = entries.subspan(first, std::min(keys.size(), entries.size() - first));
+    std::ranges::transform(some, keys.begin(), &KeyEntry::key);
+    directory.Find({keys.data(), some.size()}, found.data());
+    for (size_t i = 0; i < some.size(); ++i) {
+      if (some[i].stamp == 0) continue;
+      if (some[i].stamp < 0 || some[i].stamp > directory.last_stamp() || found[i] != first + i ||
+          directory.PartitionOf(keys[i]) != found[i] % table.layout().partitions()) {
+        return false;
+      }
+    }
+  }
+  return !table.definition().has_max_rows() || table.size() <= table.definition().max_rows();
+}
+
+bool WeightsAreSound(const Table& table, std::span<const float> weights) {
+  for (uint32_t position = 0; position < weights.size(); ++position) {
+    if (weights[position] == 0) continue;
+    const bool has_row = table.hashed() ? table.directory().entries()[position].stamp != 0
+                                        : table.IdAt(position) < table.size();
+    if (!has_row || weights[position] < 0 || !std::isfinite(weights[position])) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 struct SnapshotReader::Loading {
@@ -60,18 +97,22 @@ absl::StatusOr<SnapshotReader> SnapshotReader::Open(FileSystem& files, const Pat
 }
 
 absl::Status SnapshotReader::CheckManifest() {
+  absl::flat_hash_set<std::string> names;
   for (format::Table& table : *manifest_.mutable_tables()) {
     absl::StatusOr<v1::Table> definition = CompleteDefinition(table.definition());
     if (!definition.ok()) return Damaged(*file_, size_, definition.status().message());
     *table.mutable_definition() = *std::move(definition);
     if (table.definition().has_rows() != (table.partition_rows() == 0) ||
-        table.partition_rows() > kMaxRows / table.definition().partitions()) {
+        table.partition_rows() > kMaxRows / table.definition().partitions() ||
+        !names.insert(table.definition().name()).second || !IsCounter(table.step()) ||
+        !IsCounter(table.saturated()) || !IsCounter(table.evicted()) ||
+        !IsCounter(table.last_stamp())) {
       return Damaged(*file_, size_, "the index has an impossible table");
     }
     for (const format::Block& block : table.blocks()) {
       const int64_t bytes = BlockBytes(table.definition(), block) - ListBytes(block);
       if (!format::Block::Plane_IsValid(block.plane()) || bytes == 0 ||
-          bytes > kSnapshotBlockBytes ||
+          bytes > kSnapshotBlockBytes || block.offset() < 0 || block.offset() > size_ ||
           (block.plane() == format::Block::WEIGHTS && !table.has_weights())) {
         return Damaged(*file_, block.offset(), "the index has an impossible block");
       }
@@ -153,6 +194,9 @@ absl::Status SnapshotReader::LoadTable(const format::Table& saved, Table& table,
     for (const absl::Status& status : statuses) RETURN_IF_ERROR(status);
   }
   if (table.hashed()) table.directory().Adopt(saved.last_stamp());
+  if ((table.hashed() && !KeysAreSound(table)) || !WeightsAreSound(table, weights)) {
+    return table.About(Damaged(*file_, size_, "it has impossible keys or sampling weights"));
+  }
   if (!saved.has_weights()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const auto lanes, loading.lanes.Take());
   ASSIGN_OR_RETURN(table.progress.weights,
