@@ -19,6 +19,10 @@ using google::protobuf::Message;
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
+// Marks the size of a place while the reply has put nothing there, so that its old bytes cannot
+// pass for a result.
+constexpr size_t kUnfilled = ~(SIZE_MAX >> 1);
+
 absl::Status Malformed() { return absl::InternalError("the server's reply is malformed"); }
 
 bool IsTensorData(const FieldDescriptor& field) {
@@ -54,7 +58,10 @@ absl::Status Decoder::Parse(grpc::ByteBuffer& bytes, Message& message) {
   if (!reader.status().ok()) return Malformed();
   CodedInputStream input(&reader);
   (void)input.PushLimit(static_cast<int>(bytes.Length()));  // Never popped.
-  return ParseFields(input, message);
+  for (auto& [tensor, place] : data_) place.size |= kUnfilled;
+  absl::Status parsed = ParseFields(input, message);
+  absl::erase_if(data_, [](const auto& entry) { return (entry.second.size & kUnfilled) != 0; });
+  return parsed;
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): only as deep as the schema, which has no cycle.
@@ -82,10 +89,10 @@ absl::Status Decoder::ParseFields(CodedInputStream& input, Message& message) {
 }
 
 absl::Status Decoder::ReadData(CodedInputStream& input, int size, Data& data) {
-  if (data.buffer == nullptr || std::cmp_not_equal(data.size, size)) {
+  if (data.buffer == nullptr || std::cmp_not_equal(data.size & ~kUnfilled, size)) {
     ASSIGN_OR_RETURN(data.buffer, AllocateBuffer(size));
-    data.size = size;
   }
+  data.size = size;
   return input.ReadRaw(data.buffer.get(), size) ? absl::OkStatus() : Malformed();
 }
 
@@ -110,7 +117,7 @@ absl::StatusOr<Array> Decoder::Take(const v1::Tensor& tensor) {
   Extents shape(tensor.shape().begin(), tensor.shape().end());
   if (shape.empty()) shape = {size};
   Array array(tensor.dtype(), std::move(data.buffer), std::move(shape));
-  if (array.size() != size) return Malformed();
+  if (array.size() != size || data.size % element != 0) return Malformed();
   return array;
 }
 
