@@ -11,6 +11,7 @@ from pathlib import Path
 from options import options
 
 PARTS = ("kernels", "service", "tables", "wide", "load", "overload", "storage", "cluster")
+ON_REQUEST = ("soak",)
 
 # For other processes too, which import this file. These are of what the peers do.
 warnings.filterwarnings("ignore", ".*(not writable|deprecated)")
@@ -20,7 +21,8 @@ os.environ.pop("EMBEDSERVE_TOKEN", None)  # The servers are private, and the stu
 
 def parse() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(PARTS)}")
+    parts = PARTS + ON_REQUEST
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"any of {', '.join(parts)}")
     parser.add_argument("--only", help="a regular expression for the names of the rows to run")
     parser.add_argument("--quick", action="store_true", help="tiny sizes, whose times mean nothing")
     parser.add_argument("--devices", help="cpu, or by default cuda:0 if PyTorch sees a GPU")
@@ -29,7 +31,7 @@ def parse() -> None:
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.parse_intermixed_args(namespace=options)
     options.build = options.build.resolve()
-    if unknown := set(options.parts) - set(PARTS):
+    if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()}")
 
 
