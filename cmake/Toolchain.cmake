@@ -25,6 +25,17 @@ if(EMBEDSERVE_SANITIZE)
   add_compile_options(
     "$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${EMBEDSERVE_SANITIZE};-fno-sanitize-recover=all>")
   add_link_options(-fsanitize=${EMBEDSERVE_SANITIZE})
+  # Or recent Abseil lays its containers out otherwise than in its own, unsanitized library.
+  add_compile_definitions(NDEBUG_SANITIZER)
+  # Parsing these is half the time that a source takes. Clang would refuse them for a source that has
+  # options of its own. Warnings are left to the other builds.
+  add_compile_options("$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-validate-pch>" -w)
+  cmake_language(DEFER CALL target_precompile_headers embedserve_proto INTERFACE
+    <absl/container/flat_hash_map.h> <absl/status/statusor.h> <absl/strings/str_cat.h>
+    <absl/strings/str_format.h> <absl/synchronization/mutex.h> <embedserve/v1/service.pb.h>
+    <filesystem> <span> <thread>)
+  cmake_language(DEFER CALL target_precompile_headers gRPC::grpc++ INTERFACE <grpcpp/grpcpp.h>)
+  cmake_language(DEFER CALL target_precompile_headers spdlog::spdlog INTERFACE <spdlog/spdlog.h>)
 endif()
 
 set(EMBEDSERVE_HAS_CUDA OFF)

@@ -74,6 +74,13 @@ configure_default() {
   fi
 }
 
+# configure_sanitized PRESET: asan or tsan.
+configure_sanitized() {
+  need_test_packages
+  need_packages clang-19 libclang-rt-19-dev lld-19 llvm-19
+  configure "$1"
+}
+
 # build_programs NAME...: builds these programs of build/bin, and what they need.
 build_programs() {
   cmake --build "$ROOT/build" --target "${@/#/bin/}" >&2

@@ -1,5 +1,8 @@
 find_package(GTest CONFIG REQUIRED)
 include(GoogleTest)
+if(EMBEDSERVE_SANITIZE)  # See Toolchain.cmake.
+  target_precompile_headers(GTest::gtest INTERFACE <gtest/gtest.h>)
+endif()
 
 # embedserve_test(name SOURCES ... LIBRARIES ...) builds a GoogleTest program and registers it.
 function(embedserve_test name)
@@ -34,9 +37,13 @@ add_subdirectory(service)
 add_subdirectory(serving)
 add_subdirectory(client)
 add_subdirectory(cli)
+add_subdirectory(fuzz)
+add_subdirectory(tsan)
 add_subdirectory(end_to_end)
 if(EMBEDSERVE_PYTHON)
   add_subdirectory(python)
-  add_subdirectory(cluster)
   add_subdirectory(docs)
+endif()
+if(EMBEDSERVE_PYTHON OR EMBEDSERVE_SANITIZE)
+  add_subdirectory(cluster)
 endif()

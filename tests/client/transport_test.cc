@@ -46,7 +46,7 @@ TEST_F(Network, CallsShareOneConnectionAndIdsGoNarrow) {
 
 TEST_F(Network, CallsOnNewConnectionsLeaveNoneOpen) {
   const auto open_files = [] {
-    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
   };
   const auto before = open_files();
   for (int i = 0; i < 40; ++i) Ok(client_.CheckHealth());

@@ -34,6 +34,9 @@ class MemoryFileSystem final : public FileSystem {
   void Restart(Crash crash, std::mt19937& random);
 
   std::string& Contents(const Path& path) { return names_.at(path)->current; }
+  void Put(const Path& path, const std::string& contents) {
+    names_[path] = std::make_shared<Node>(Node{contents, contents});
+  }
   std::vector<Path> Paths() const;
 
   // Asked before each change, with "write", "sync", "behind" or "folder". An error fails it; a

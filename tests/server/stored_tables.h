@@ -42,6 +42,7 @@ class StoredTables {
   std::string State() const;
 
   int64_t FreeBytes() const { return catalog_.shards().FreeBytes(); }
+  const Catalog& catalog() const { return catalog_; }
   Store& store() { return *store_; }
 
  private:

@@ -2,10 +2,12 @@
 
 #include <ucontext.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#include "absl/base/config.h"
+
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
 #include <sanitizer/common_interface_defs.h>
 #endif
-#ifdef __SANITIZE_THREAD__
+#ifdef ABSL_HAVE_THREAD_SANITIZER
 #include <sanitizer/tsan_interface.h>
 #endif
 
@@ -25,14 +27,14 @@ Fiber::Fiber(void (*body)())
     : body_(body), stack_(std::make_unique_for_overwrite<std::byte[]>(kStackBytes)) {
   inside_.stack = stack_.get();
   inside_.stack_bytes = kStackBytes;
-#ifdef __SANITIZE_THREAD__
+#ifdef ABSL_HAVE_THREAD_SANITIZER
   inside_.tsan_fiber = __tsan_create_fiber(0);
   outside_.tsan_fiber = __tsan_get_current_fiber();
 #endif
 }
 
 Fiber::~Fiber() {
-#ifdef __SANITIZE_THREAD__
+#ifdef ABSL_HAVE_THREAD_SANITIZER
   __tsan_destroy_fiber(inside_.tsan_fiber);
 #endif
 }
@@ -48,7 +50,7 @@ void Fiber::Resume() {
 void Fiber::Yield() { Switch(running->inside_, running->outside_); }
 
 void Fiber::Start() {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(nullptr, &running->outside_.stack,
                                   &running->outside_.stack_bytes);
 #endif
@@ -57,19 +59,19 @@ void Fiber::Start() {
 
 // A kernel switches at every shuffle, and swapcontext would make a system call each time.
 SWITCHES_STACKS void Fiber::Switch(Place& from, Place& to) {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
   void* fake_stack = nullptr;
   __sanitizer_start_switch_fiber(&fake_stack, to.stack, to.stack_bytes);
 #endif
   if (__builtin_setjmp(from.registers) == 0) Jump(to);
-#ifdef __SANITIZE_ADDRESS__
+#ifdef ABSL_HAVE_ADDRESS_SANITIZER
   __sanitizer_finish_switch_fiber(fake_stack, nullptr, nullptr);
 #endif
 }
 
 SWITCHES_STACKS void Fiber::Jump(Place& to) {
   const bool started = to.registers[0] != nullptr;
-#ifdef __SANITIZE_THREAD__
+#ifdef ABSL_HAVE_THREAD_SANITIZER
   __tsan_switch_to_fiber(to.tsan_fiber, 0);
 #endif
   if (started) __builtin_longjmp(to.registers, 1);
