@@ -77,8 +77,9 @@ absl::StatusOr<std::unique_ptr<Backend>> JoinCluster(Shards shards, BatcherOptio
     return Invalid("a cluster's copies follow the log, so give --durability=fsync or process");
   }
   ASSIGN_OR_RETURN(ClusterOptions options, ClusterOptionsFromFlags());
-  ASSIGN_OR_RETURN(auto node, Node::Open(std::move(options),
-                                         {std::move(shards), reads, std::move(storage)}, peers));
+  ASSIGN_OR_RETURN(auto node,
+                   Node::Open(std::move(options),
+                              {std::move(shards), std::move(reads), std::move(storage)}, peers));
   return std::make_unique<Member>(std::move(node));
 }
 

@@ -63,9 +63,12 @@ bool Call::ChargeRequest() {
   if (cost <= kHarmlessCost) return true;
   absl::StatusOr<kernels::Charge> charge = rules_.memory->Take(cost);
   too_large_ = !charge.ok();
-  if (charge.ok()) parsed_ = *std::move(charge);
-  if (!charge.ok()) request_.Clear();
-  return charge.ok();
+  if (too_large_) {
+    request_.Clear();
+    return false;
+  }
+  parsed_ = *std::move(charge);
+  return true;
 }
 
 absl::StatusOr<Outbox::Ticket> Call::Admit(const WireMessage& message) {
