@@ -87,7 +87,8 @@ struct TableRows {
     }
 #pragma unroll
     for (uint32_t i = 0; i < kCount; ++i) {
-      if (terms[i].row >= slots) found[i] = extra + uint64_t{terms[i].row - slots} * stride;
+      const uint32_t row = terms[i].row;
+      if (row >= slots && row != kNone) found[i] = extra + uint64_t{row - slots} * stride;
       rows[i] = reinterpret_cast<const T*>(found[i]);
     }
   }

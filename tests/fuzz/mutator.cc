@@ -69,8 +69,8 @@ void ChangeValue(Message& message, const FieldDescriptor* field, Random& random)
   const Reflection& reflection = *message.GetReflection();
   const int size = field->is_repeated() ? reflection.FieldSize(message, field) : 0;
   const int index = size > 0 && random() % 4 != 0 ? static_cast<int>(random() % size) : size;
-  const auto change = [&](auto value) {
-    if constexpr (std::is_same_v<decltype(value), std::string>) {
+  const auto change = [&]<class Value>(const Value& value) {
+    if constexpr (std::is_same_v<Value, std::string>) {
       if (field->type() == FieldDescriptor::TYPE_STRING) return ChangedText(value, random);
     }
     return Changed(value, random);
