@@ -37,7 +37,8 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
         source, words = Path(entry["file"]), shlex.split(entry["command"])
         if not source.is_relative_to(build):
             # -w: warnings are the build's business, and clang's differ from the build compiler's.
-            flags.setdefault(source, [*words[: words.index("-o")], "-xc++", "-w"])
+            own = [word for word in words[: words.index("-o")] if word != "-Werror"]
+            flags.setdefault(source, [*own, "-xc++", "-w"])
     return flags
 
 
