@@ -29,7 +29,9 @@ size_t CountContributions(const UpdateJob& job) {
   return count;
 }
 
+// None if Grouped can do without.
 size_t CountSources(const UpdateJob& job) {
+  if (job.parts.size() == 1 && job.parts[0].bags.weights == nullptr) return 0;
   size_t count = 0;
   for (const auto& [bags, gradients] : job.parts) {
     count += bags.weights == nullptr ? bags.size() : bags.slots.size();
@@ -107,7 +109,9 @@ void Sort(const Stripe& stripe) {
     const bool more = pass + 1 < passes;
     for (size_t i = 0; i < count; ++i) {
       const uint32_t digits = from[i].slot >> shift;
-      to[starts[digits & mask]++] = from[i];
+      Contribution* const place = to + starts[digits & mask]++;
+      *place = from[i];
+      __builtin_prefetch(place + 8, 1);  // The next line: the hardware follows only a few streams.
       if (more) ++next[digits >> digit_bits & mask];
     }
     std::swap(from, to);
@@ -135,7 +139,9 @@ std::vector<Grouped> GroupByRow(std::span<const UpdateJob> jobs, std::byte* room
     const size_t ways = std::bit_floor(std::clamp<size_t>(count / kStripeSize, 1, most_ways));
     auto* sources = reinterpret_cast<Source*>(room);
     auto* sorted = reinterpret_cast<Contribution*>(sources + CountSources(job));
-    grouped.push_back({{sorted, count}, sources});
+    if (CountSources(job) == 0) sources = nullptr;
+    const float* gradients = job.parts.empty() ? nullptr : job.parts[0].gradients;
+    grouped.push_back({{sorted, count}, sources, gradients, size_t{1} * job.table.dim});
     room = reinterpret_cast<std::byte*>(sorted + 2 * count);
     total += count;
     for (uint32_t index = 0, left = count; index < ways && left > 0; ++index) {

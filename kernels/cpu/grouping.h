@@ -26,11 +26,16 @@ struct Contribution {
 // The contributions of one job, with those to one slot side by side.
 struct Grouped {
   std::span<const Contribution> all;
+  // Null if there is just one part, without weights. A source is then a row of `gradients`.
   const Source* sources;
+  const float* gradients;
+  size_t dim;
 
   size_t size() const { return all.size(); }
-  const float* Row(size_t i) const { return sources[all[i].source].gradient; }
-  float Weight(size_t i) const { return sources[all[i].source].weight; }
+  const float* Row(size_t i) const {
+    return sources == nullptr ? gradients + all[i].source * dim : sources[all[i].source].gradient;
+  }
+  float Weight(size_t i) const { return sources == nullptr ? 1 : sources[all[i].source].weight; }
 
   bool StartsRow(size_t i) const {
     return i == 0 || i >= all.size() || all[i].slot != all[i - 1].slot;

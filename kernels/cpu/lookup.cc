@@ -91,7 +91,7 @@ void Pool(const LookupJob& job, size_t first, size_t last) {
   const Bags& bags = job.bags;
   const TableRows<T> list(job);
   const int width = std::is_same_v<T, Int4> ? dim + dim % 2 : dim;
-  const size_t ahead = RowsAhead(dim * sizeof(T));
+  const size_t ahead = RowsAhead<T>(dim);
   for (size_t i = bags.Begin(first), end = std::min(i + ahead, list.size()); i < end; ++i) {
     Prefetch(list.Row(i), job.table.RowBytes());
   }

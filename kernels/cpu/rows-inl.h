@@ -27,8 +27,12 @@ inline constexpr size_t kCacheLine = 64;
 inline constexpr size_t kPrefetchRows = 16;
 
 // Short rows go by faster.
-constexpr size_t RowsAhead(size_t row_bytes) {
-  return kPrefetchRows * (row_bytes <= 4 * kCacheLine ? 2 : 1);
+template <class T>
+constexpr size_t RowsAhead(int columns) {
+  size_t bytes = columns * sizeof(T);
+  if constexpr (Quantized<T>) bytes = RowBytes(T::kDtype, columns);
+  if (bytes <= 2 * kCacheLine) return 4 * kPrefetchRows;
+  return bytes <= 4 * kCacheLine ? 2 * kPrefetchRows : kPrefetchRows;
 }
 
 // The hardware follows on by itself in a longer row. A line that is wanted for writing is taken
@@ -224,7 +228,7 @@ template <Fold kFold, int kVectors, class D, class List>
 HWY_INLINE void FoldInPasses(D d, const List list, size_t from, size_t to, int dim, float* out) {
   constexpr int kLanes = hn::MaxLanes(D());
   constexpr int kWidth = kVectors * kLanes;
-  constexpr size_t kAhead = RowsAhead(kWidth * sizeof(*list.Row(0)));
+  constexpr size_t kAhead = RowsAhead<std::remove_cvref_t<decltype(*list.Row(0))>>(kWidth);
   for (int pass = 0; pass < dim; pass += kWidth) {
     const int column = std::min(pass, dim - kWidth);
     hn::Vec<D> folded[kVectors];

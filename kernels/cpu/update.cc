@@ -14,13 +14,13 @@ HWY_BEFORE_NAMESPACE();
 namespace embedserve::kernels::cpu::HWY_NAMESPACE {
 namespace {
 
-// `gradient_of(column, saturated)` gives the gradient, so that the usual case is a single pass.
+// Steps the columns from `first` on, each with `gradient_of(column, saturated)`.
 template <class T, class O, class GradientOf>
-HWY_INLINE int StepColumns(const O optimizer, int dim, float* HWY_RESTRICT values,
+HWY_INLINE int StepColumns(const O optimizer, int first, int dim, float* HWY_RESTRICT values,
                            float* HWY_RESTRICT state, GradientOf gradient_of) {
   int saturated = 0;
 #pragma GCC ivdep
-  for (int c = 0; c < dim; ++c) {
+  for (int c = first; c < dim; ++c) {
     ColumnState column{};
     for (int i = 0; i < O::kColumnStates; ++i) column.value[i] = state[i * dim + c];
     values[c] = StepColumn<T>(optimizer, values[c], gradient_of(c, saturated), column, saturated);
@@ -29,28 +29,40 @@ HWY_INLINE int StepColumns(const O optimizer, int dim, float* HWY_RESTRICT value
   return saturated;
 }
 
-// Most steps are nowhere near an overflow, and the guards would be much of their work.
-// Changes nothing and returns false if the step needs its guards. If a gradient is not finite,
-// neither is its step or its state.
-template <class T, class O>
-HWY_INLINE bool StepUnguarded(const O optimizer, int dim, const float* HWY_RESTRICT gradients,
-                              float* HWY_RESTRICT values, float* HWY_RESTRICT state) {
-  HWY_ALIGN float before[1 + O::kColumnStates][kMaxDim + kCacheLine];
-  Watch watch;
-#pragma GCC ivdep
-  for (int c = 0; c < dim; ++c) {
-    ColumnState column{};
-    before[0][c] = values[c];
-    for (int i = 0; i < O::kColumnStates; ++i)
-      before[1 + i][c] = column.value[i] = state[i * dim + c];
-    values[c] = StepColumn<T>(optimizer, values[c], gradients[c], column, watch);
-    for (int i = 0; i < O::kColumnStates; ++i) state[i * dim + c] = column.value[i];
+// Most steps are nowhere near an overflow, and the guards would be much of their work. This steps
+// kWidth columns at a time from `first` on, until some need the guards, and returns where it has
+// stopped. If a gradient is not finite, neither is its step or its state.
+template <class T, int kWidth, class O>
+HWY_INLINE int StepUnguarded(const O optimizer, int first, int dim,
+                             const float* HWY_RESTRICT gradients, float* HWY_RESTRICT values,
+                             float* HWY_RESTRICT state) {
+  const hn::CappedTag<float, kWidth> d;
+  for (; first + kWidth <= dim; first += kWidth) {
+    HWY_ALIGN float next[1 + O::kColumnStates][kWidth];
+    Watch watch;
+#pragma GCC unroll 4
+    for (int c = 0; c < kWidth; ++c) {
+      ColumnState column{};
+      for (int i = 0; i < O::kColumnStates; ++i) column.value[i] = state[i * dim + first + c];
+      next[0][c] = StepColumn<T>(optimizer, values[first + c], gradients[first + c], column, watch);
+      for (int i = 0; i < O::kColumnStates; ++i) next[1 + i][c] = column.value[i];
+    }
+    if (watch.excess != 0) break;
+    for (int c = 0; c < kWidth; c += hn::MaxLanes(d)) {
+      hn::StoreU(hn::Load(d, next[0] + c), d, values + first + c);
+      for (int i = 0; i < O::kColumnStates; ++i) {
+        hn::StoreU(hn::Load(d, next[1 + i] + c), d, state + (i * dim + first + c));
+      }
+    }
   }
-  if (watch.excess == 0) return true;
-  std::copy_n(before[0], dim, values);
-  for (int i = 0; i < O::kColumnStates; ++i)
-    std::copy_n(before[1 + i], dim, state + ptrdiff_t{i} * dim);
-  return false;
+  return first;
+}
+
+template <class T, class O>
+HWY_INLINE int StepUnguarded(const O& optimizer, int dim, const float* gradients, float* values,
+                             float* state) {
+  const int first = StepUnguarded<T, 32>(optimizer, 0, dim, gradients, values, state);
+  return StepUnguarded<T, 8>(optimizer, first, dim, gradients, values, state);
 }
 
 template <class T, class O>
@@ -63,13 +75,13 @@ HWY_INLINE int StepValues(const O& optimizer, int dim, float divisor, float weig
     int saturated = 0;
     for (int c = 0; c < dim; ++c) sums[c] = gradient_of(c, saturated);
     const Sgd for_row = optimizer.ForRow(SumOfSquares<float>(sums, dim), dim, *state, saturated);
-    if (StepUnguarded<T>(for_row, dim, sums, values, state)) return saturated;
-    return saturated + StepColumns<T>(for_row, dim, values, state,
+    const int done = StepUnguarded<T>(for_row, dim, sums, values, state);
+    return saturated + StepColumns<T>(for_row, done, dim, values, state,
                                       [&](int c, int& /*saturated*/) { return sums[c]; });
   } else {
     const bool plain = divisor == 1.0F && weight_decay == 0.0F;
-    if (plain && StepUnguarded<T>(optimizer, dim, sums, values, state)) return 0;
-    return StepColumns<T>(optimizer, dim, values, state, gradient_of);
+    const int done = plain ? StepUnguarded<T>(optimizer, dim, sums, values, state) : 0;
+    return StepColumns<T>(optimizer, done, dim, values, state, gradient_of);
   }
 }
 
@@ -113,38 +125,60 @@ HWY_INLINE int StepRow(const UpdateJob& job, const O& optimizer, uint32_t index,
   return saturated;
 }
 
+// Some neighbouring rows of a Grouped. Where each one's contributions end is found without a
+// branch, as that could not be foreseen.
+struct Stretch {
+  static constexpr size_t kMostRows = 1024;
+
+  // Both must be where a row starts.
+  HWY_INLINE Stretch(const UpdateJob& job, const Grouped& list, size_t from, size_t last) {
+    size_t found = 0;
+    for (size_t i = from; i < last && found < kMostRows; ++i) {
+      ends[found] = i + 1;
+      found += static_cast<size_t>(i + 1 == last || list.all[i].slot != list.all[i + 1].slot);
+    }
+    rows = found;
+    for (size_t row = 0; row < found; ++row) slots[row] = SlotOf(job, list.all[ends[row] - 1].slot);
+  }
+
+  size_t rows;
+  uint32_t ends[kMostRows];
+  uint32_t slots[kMostRows];
+};
+
 template <class T, class O>
 int64_t UpdateAs(const UpdateJob& job, const O optimizer, const Grouped list, size_t first,
                  size_t last) {
-  const TableView& table = job.table;
+  constexpr size_t kBurst = 8;
+  constexpr size_t kAhead = 4;
+  const TableView table = job.table;
   HWY_ALIGN float sums[kMaxDim];
   int64_t saturated = 0;
   while (!list.StartsRow(first)) ++first;
-  // Row r's contributions end at ends[r % kKnown], for r in [done, found).
-  constexpr size_t kKnown = kPrefetchRows;
-  constexpr size_t kAhead = 6;
-  size_t ends[kKnown];
-  size_t found = 0;
-  const auto prefetch = [&](size_t row, size_t most_bytes) HWY_ATTR __attribute__((always_inline)) {
-    const uint32_t slot = SlotOf(job, list.all[ends[row % kKnown] - 1].slot);
-    if (slot == kNone) return;
-    Prefetch<true>(table.Row<T>(slot), std::min(table.dim * sizeof(T), most_bytes));
-    if (table.state_width == 0) return;
-    Prefetch<true>(table.State(slot), std::min<size_t>(table.StateBytes(), most_bytes));
-  };
-  for (size_t from = first, next = first, done = 0; from < last; ++done) {
-    // First lines are asked for in bursts, so that their pages are looked up side by side.
-    for (; done % (kKnown / 2) == 0 && next < last && found - done < kKnown; ++found) {
-      ends[found % kKnown] = next = list.EndOfRow(next);
-      prefetch(found, kCacheLine);
-    }
-    if (done + kAhead < found) prefetch(done + kAhead, SIZE_MAX);
-    const size_t to = ends[done % kKnown];
-    if (const uint32_t index = list.all[from].slot; SlotOf(job, index) != kNone) {
+  while (!list.StartsRow(last)) ++last;
+  for (size_t from = first; from < last;) {
+    const Stretch stretch(job, list, from, last);
+    const auto slot_of = [&](size_t row) {
+      return row < stretch.rows ? stretch.slots[row] : kNone;
+    };
+    for (size_t row = 0, asked = 0; row < stretch.rows; from = stretch.ends[row++]) {
+      // First lines are asked for in bursts, so that their pages are looked up side by side.
+      for (; row % kBurst == 0 && asked < std::min(row + 3 * kBurst, stretch.rows); ++asked) {
+        if (stretch.slots[asked] == kNone) continue;
+        __builtin_prefetch(table.Row<T>(stretch.slots[asked]));
+        if (table.state_width > 0) __builtin_prefetch(table.State(stretch.slots[asked]));
+      }
+      if (stretch.slots[row] == kNone) continue;
+      // The other lines are asked for in two goes, which the processor takes better than one.
+      const uint32_t ahead = slot_of(row + kAhead);
+      if (ahead != kNone) Prefetch<true>(table.Row<T>(ahead), table.dim * sizeof(T));
+      const size_t to = stretch.ends[row];
       FoldRows<Fold::kWeightedSum>(list, from, to, table.dim, sums);
-      saturated += StepRow<T>(job, optimizer, index, to - from, sums);
+      if (ahead != kNone && table.state_width > 0) {
+        Prefetch<true>(table.State(ahead), table.StateBytes());
+      }
+      saturated += StepRow<T>(job, optimizer, list.all[from].slot, to - from, sums);
     }
-    from = to;
   }
   return saturated;
 }

@@ -1,5 +1,6 @@
 #include <gtest/gtest.h>
 
+#include <cfloat>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
@@ -196,6 +197,27 @@ TEST_P(KernelTest, UpdateSaturatesAndCounts) {
     rig.Update({job});
     EXPECT_EQ(rig.Rows(table), (Floats{-65504, 65504, -1}));
     EXPECT_EQ(*job.saturated, 102);
+  });
+}
+
+TEST_P(KernelTest, UpdateStepsEachColumnOnceWhereverOneOverflows) {
+  Check([](Rig& rig) {
+    constexpr int kDim = 77;
+    const Adagrad adagrad{1, 0};
+    for (const int column : {0, 31, 40, 70, 76}) {
+      const TableView table = rig.TableOf({.dim = kDim}, Floats(kDim, 5), adagrad);
+      Floats gradients(kDim, 2);
+      gradients[column] = 1e30F;
+      const UpdateJob job = rig.UpdateOf(table, {PartOf(rig, rig.BagsOf({0}), gradients)}, adagrad);
+      rig.Update({job});
+      Floats values(kDim, 4);
+      values[column] = 5 - 1e30F / std::sqrt(FLT_MAX);
+      Floats state(kDim, 4);
+      state[column] = FLT_MAX;
+      EXPECT_EQ(rig.Rows(table), values);
+      EXPECT_EQ(rig.State(table), state);
+      EXPECT_EQ(*job.saturated, 1);
+    }
   });
 }
 
