@@ -11,9 +11,6 @@
 namespace embedserve::server {
 namespace {
 
-constexpr absl::Duration kSoon = absl::Milliseconds(2);
-constexpr absl::Duration kLater = absl::Milliseconds(100);
-
 bool IsListed(const state::Cell& record, MemberId member) {
   return record.primary() == member || Has(record.backups(), member);
 }

@@ -47,6 +47,10 @@ class Keeper {
   std::string problem() const;
 
  private:
+  // How long it waits to look again, when something is about to happen and otherwise.
+  static constexpr absl::Duration kSoon = absl::Milliseconds(2);
+  static constexpr absl::Duration kLater = absl::Milliseconds(100);
+
   // The revisions that a change to the cell's key depends on: its own; the plan's, so that no
   // server becomes a backup as it removes its copy; and that of the lease of the primary it names,
   // so that none is handed a cell as it leaves.

@@ -82,7 +82,6 @@ void Keeper::NoteProgress(const View& view, const Primary& primary) {
 }
 
 absl::Duration Keeper::Lead(const View& view, Cell& cell) {
-  constexpr absl::Duration kSoon = absl::Milliseconds(2);
   const state::Cell& record = view.cells[index_].value;
   if (cell.primary() != nullptr && cell.primary()->term() != record.term()) cell.Resign();
   if (cell.primary() == nullptr) {
@@ -121,7 +120,7 @@ absl::Duration Keeper::Lead(const View& view, Cell& cell) {
     next.mutable_backups()->Assign(backups.begin(), backups.end());
   } else if (settled || !may_change) {
     if (may_change) NoteProgress(view, primary);
-    return joining.empty() ? absl::Milliseconds(100) : kSoon;
+    return joining.empty() ? kLater : kSoon;
   }
   Intend(view, std::move(next));
   return absl::ZeroDuration();

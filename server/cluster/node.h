@@ -85,7 +85,7 @@ class Node {
   std::deque<Keeper> keepers_;
   std::optional<Planner> planner_;
   std::optional<Chores> routine_;
-  bool caught_up_ = false;
+  std::atomic<bool> caught_up_ = false;
   std::atomic<bool> closing_ = false;
   std::atomic<int64_t> give_up_at_ = INT64_MAX;  // In Unix microseconds.
 };

@@ -40,9 +40,8 @@ std::map<std::string, Method> Health::Methods() {
   return {{"Check", method(&Health::Check)}, {"Watch", method(&Health::Watch)}};
 }
 
-void Health::SetServing(bool serving) {
+void Health::Update() {
   const absl::MutexLock lock(&mutex_);
-  serving_ = serving;
   for (const auto& watcher : watchers_) Tell(watcher);
 }
 
@@ -54,7 +53,7 @@ void Health::Shutdown() {
 
 int Health::Status(bool known) const {
   if (!known) return Response::SERVICE_UNKNOWN;
-  return serving_ && !shut_down_ ? Response::SERVING : Response::NOT_SERVING;
+  return !shut_down_ && serving_() ? Response::SERVING : Response::NOT_SERVING;
 }
 
 void Health::Check(Call& call, bool known) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -22,13 +23,15 @@ class Health {
  public:
   static const google::protobuf::ServiceDescriptor& Schema();
 
-  // It answers for `service`, and for the server as a whole.
-  explicit Health(std::string service) : service_(std::move(service)) {}
+  // It answers for `service`, and for the server as a whole, with what `serving` says.
+  Health(std::string service, std::function<bool()> serving)
+      : service_(std::move(service)), serving_(std::move(serving)) {}
 
   // By the methods' names in the schema.
   std::map<std::string, Method> Methods();
 
-  void SetServing(bool serving);
+  // Tells each watch of any change.
+  void Update();
   // Says NOT_SERVING from now on, and ends each watch once it has been told.
   void Shutdown();
 
@@ -46,8 +49,8 @@ class Health {
   int Status(bool known) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string service_;
+  const std::function<bool()> serving_;
   absl::Mutex mutex_;
-  bool serving_ ABSL_GUARDED_BY(mutex_) = true;
   bool shut_down_ ABSL_GUARDED_BY(mutex_) = false;
   std::vector<std::shared_ptr<Watcher>> watchers_ ABSL_GUARDED_BY(mutex_);
 };

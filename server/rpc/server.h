@@ -35,7 +35,7 @@ class Server {
   virtual ~Server() = default;
 
   virtual int port() const = 0;
-  // Makes the health service say what the backend now does.
+  // Tells those who watch the server's health of any change.
   virtual void UpdateHealth() = 0;
 };
 
