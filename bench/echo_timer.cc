@@ -13,6 +13,7 @@
 #include <iostream>
 #include <memory>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "bench/driver.h"
@@ -112,7 +113,7 @@ size_t ReplyBytes(const grpc::ByteBuffer& request) {
 }  // namespace embedserve::bench
 
 int main(int argc, char** argv) {
-  embedserve::server::TuneProcess();
+  embedserve::server::TuneProcess(static_cast<int>(std::thread::hardware_concurrency()));
   if (argc > 1) embedserve::bench::Call(argv[1]);
   embedserve::bench::Serve();
 }

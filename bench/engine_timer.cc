@@ -86,6 +86,6 @@ absl::Status Run(const char* devices) {
 
 int main(int argc, char** argv) {
   spdlog::set_level(spdlog::level::off);
-  embedserve::server::TuneProcess();
+  embedserve::server::TuneProcess(embedserve::kernels::cpu::UsableCores());
   return embedserve::bench::ExitCode(embedserve::server::Run(argc > 1 ? argv[1] : "cpu"));
 }

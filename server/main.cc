@@ -106,7 +106,7 @@ absl::Status Serve(std::span<char* const> arguments, std::deque<DeclaredTable> t
   ASSIGN_OR_RETURN(Settings settings, ReadSettings());
   ServerOptions& options = settings.server;
   ASSIGN_OR_RETURN(const Security security, ReadSecurity(options.listen));
-  TuneProcess(settings.idle_bytes);
+  TuneProcess(settings.cores, settings.idle_bytes);
 
   ASSIGN_OR_RETURN(Shards shards, OpenShards(settings));
   const std::string devices = shards.List();
