@@ -1,2 +1,2 @@
 # Access, settings, limits and monitoring, on real servers.
-embedserve_pytest(serving)
+embedserve_pytest(operations)

@@ -42,7 +42,7 @@ def test_each_limit_is_refused_by_name_before_its_memory_is_taken(start):
     rows = {"features": [feature("t")], "ids": ints([0] * 1024), "lengths": ints([1024])}
     for method, fields, reason in [
         ("Lookup", lookup(1025), "reply bytes"),
-        ("Lookup", lookup(1000), "memory for requests"),
+        ("Lookup", lookup(1000), "the request is too large"),
         ("Lookup", {"batch": rows | {"select": ints([0] * 1024)}}, "selected values"),
         ("Lookup", {"batch": batch([feature("t")] * 65537, [])}, "features"),
         ("Sample", {"table": "t", "count": 2**26 + 1}, "count"),
