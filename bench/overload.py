@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 import grpc
 import numpy as np
@@ -22,6 +21,7 @@ from timing import Report, against, digits
 MEMORY_MIB = 2048
 TIMES = 5
 DEADLINE = 0.25
+WARM_UP, SECONDS = 3, 8
 ONLINE = "--dlrm", "--rows=20000", "--batch=1"
 
 
@@ -56,7 +56,7 @@ def on(cores: list[int]) -> Iterator[None]:
 def embedctl(server: servers.Server, *flags: str) -> Result:
     command = [
         *(str(options.build / "bin/embedctl"), f"--server={server.address}", "bench", "--json"),
-        *(f"--warmup={options.seconds(1)}s", f"--duration={options.seconds(3)}s"),
+        *(f"--warmup={options.seconds(WARM_UP)}s", f"--duration={options.seconds(SECONDS)}s"),
         *("--noshared_memory", *flags),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -70,7 +70,7 @@ def ours(flags: tuple[str, ...], server: servers.Server, rate: float) -> Result:
 
 
 def stock(shape: Bags, server: servers.Server, rate: float) -> Result:
-    """Unlike our library's streams, its calls tell the server their deadline."""
+    """Single calls on one connection, each with a deadline."""
     server.stub.call("CreateTable", table={"name": "t", "rows": shape.rows, "dim": shape.dim})
     batch = {
         "features": [{"table": "t", "pooling": "POOLING_SUM"}],
@@ -79,7 +79,7 @@ def stock(shape: Bags, server: servers.Server, rate: float) -> Result:
         ),
         "lengths": np.full(shape.bags, shape.ids, np.int32),
     }
-    request, seconds = Request("Lookup", {"batch": batch}).encode(), options.seconds(3)
+    request, seconds = Request("Lookup", {"batch": batch}).encode(), options.seconds(SECONDS)
     with grpc.insecure_channel(server.address, GRPC_OPTIONS) as channel:
         lookup = channel.unary_unary("/embedserve.v1.EmbeddingService/Lookup")
         start, calls = time.perf_counter(), []
@@ -92,16 +92,15 @@ def stock(shape: Bags, server: servers.Server, rate: float) -> Result:
 
 
 def run() -> None:
-    cases: list[tuple[str, tuple[str, ...], int, Callable[[servers.Server, float], Result]]]
-    cases = [("online-1", ONLINE, 2048, partial(ours, (*ONLINE, "--clients=64")))]
-    for size, shape, short_mib in ("32 kB", SMALL, 1), ("512 kB", LARGE, 8):
+    cases: list[tuple[str, tuple[str, ...], Callable[[servers.Server, float], Result]]]
+    cases = [("online-1", ONLINE, partial(ours, (*ONLINE, "--clients=64")))]
+    for size, shape in ("32 kB", SMALL), ("512 kB", LARGE):
         flags = *shape.flags(), "--clients=256"
         hasty = partial(ours, (*flags, f"--timeout={DEADLINE}s"))
         cases += [
-            (size, shape.flags(), 2048, partial(ours, flags)),
-            (f"{size}, stock client's deadline", shape.flags(), 2048, partial(stock, shape)),
-            (f"{size}, our timeout", shape.flags(), 2048, hasty),
-            (f"{size}, our timeout, short queue", shape.flags(), short_mib, hasty),
+            (size, shape.flags(), partial(ours, flags)),
+            (f"{size}, stock client's deadline", shape.flags(), partial(stock, shape)),
+            (f"{size}, our timeout", shape.flags(), hasty),
         ]
     report = Report(
         *("Overload", "Peak a second", "Refused", "Late", "Held back"),
@@ -110,16 +109,11 @@ def run() -> None:
     # The load comes from other cores than the server's, as it would from other machines.
     cores = sorted(os.sched_getaffinity(0))
     clients, serving = cores[: len(cores) // 2] or cores, cores[len(cores) // 2 :]
-    for name, requests, queue_mib, drive in cases:
+    for name, requests, drive in cases:
         if not options.wants(name):
             continue
-        budgets = {"EMBEDSERVE_MEMORY_MIB": str(MEMORY_MIB), "EMBEDSERVE_QUEUE_MIB": str(queue_mib)}
-        with (
-            mock.patch.dict(os.environ, budgets),
-            on(serving),
-            servers.start() as server,
-            on(clients),
-        ):
+        flag = f"--memory_mib={MEMORY_MIB}"
+        with on(serving), servers.start("snapshot", flag) as server, on(clients):
             peak = embedctl(server, *requests, f"--clients={4 * len(serving)}")[
                 "requests_per_second"
             ]

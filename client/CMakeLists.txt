@@ -33,6 +33,7 @@ add_library(
   strided.cc
   task.cc
   tensor_writer.cc
+  throttle.cc
   transport.cc
   workers.cc)
 add_library(embedserve::client ALIAS embedserve_client)

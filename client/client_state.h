@@ -14,6 +14,7 @@
 #include "absl/synchronization/mutex.h"
 #include "client/decoder.h"
 #include "client/shared_pool.h"
+#include "client/throttle.h"
 #include "client/transport.h"
 #include "client/workers.h"
 #include "embedserve/client.h"
@@ -89,6 +90,7 @@ struct ClientState {
 
   const ClientOptions options;
   Transport transport;
+  Throttle throttle;
   Workers workers;
   DimHints dims;
   SharedPool shared;

@@ -33,6 +33,7 @@ class Deadline {
   void LimitAttempt(absl::Duration limit) { attempt_end_ = SteadyNow() + limit; }
   bool attempt_timed_out() const { return SteadyNow() >= attempt_end_; }
 
+  absl::Duration timeout() const { return timeout_; }
   void Restart() { end_ = SteadyNow() + timeout_; }
 
  private:

@@ -3,8 +3,12 @@
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 
+#include <algorithm>
+#include <bit>
+#include <string>
 #include <utility>
 
+#include "proto/overload.h"
 #include "proto/status.h"
 #include "proto/wire.h"
 
@@ -34,13 +38,23 @@ gpr_timespec FromNow(absl::Duration duration) {
   return {span.tv_sec, static_cast<int32_t>(span.tv_nsec), GPR_TIMESPAN};
 }
 
+// For kTimeoutHeader, or 0 for none. It is rounded up to three bits, so that a stream can be kept
+// while timeouts vary a little.
+int64_t MillisToTell(absl::Duration timeout) {
+  if (timeout > absl::Hours(24)) return 0;
+  const uint64_t millis = std::max<int64_t>(absl::ToInt64Milliseconds(timeout), 0);
+  return static_cast<int64_t>((millis | (std::bit_floor(millis | 4) / 4 - 1)) + 1);
+}
+
 }  // namespace
 
 // One gRPC call, which is cancelled when a deadline passes. Between uses of it, no operation is
 // pending on the link's queue.
 class Link::Stream {
  public:
-  Stream(Link& link, const std::string& method) : queue_(link.queue_) {
+  Stream(Link& link, const std::string& method, int64_t told_millis = 0)
+      : queue_(link.queue_), told_millis_(told_millis) {
+    if (told_millis > 0) context_.AddMetadata(kTimeoutHeader, std::to_string(told_millis));
     if (!link.endpoint_.token.empty()) {
       context_.AddMetadata("authorization", "Bearer " + link.endpoint_.token);
     }
@@ -84,6 +98,7 @@ class Link::Stream {
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
 
+  int64_t told_millis() const { return told_millis_; }
   bool cancelled() const { return !given_up_.ok(); }
 
   // Completes the pending operations, and returns whether the last of them succeeded.
@@ -113,6 +128,7 @@ class Link::Stream {
 
  private:
   grpc::CompletionQueue& queue_;
+  const int64_t told_millis_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   int pending_ = 0;
@@ -135,13 +151,16 @@ Link::~Link() {
 absl::Status Link::Exchange(const std::string& method, const grpc::ByteBuffer& request,
                             Deadline& deadline, OnReply on_reply) {
   RETURN_IF_ERROR(deadline.Check());
-  Post(method, request);
+  Post(method, request, deadline);
   exchange_->Await(deadline);
   return Collect(deadline, on_reply);
 }
 
-void Link::Post(const std::string& method, const grpc::ByteBuffer& request) {
-  if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method);
+void Link::Post(const std::string& method, const grpc::ByteBuffer& request,
+                const Deadline& deadline) {
+  const int64_t millis = MillisToTell(deadline.timeout());
+  if (exchange_ != nullptr && exchange_->told_millis() != millis) exchange_.reset();
+  if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method, millis);
   exchange_->Write(request, {});
 }
 

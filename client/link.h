@@ -36,11 +36,11 @@ class Link {
   const Endpoint& endpoint() const { return endpoint_; }
 
   // One request and its reply on a long-lived stream, which is opened anew after a failure.
-  // `method` must always be the same.
+  // `method` must always be the same. The server is told of the timeout.
   absl::Status Exchange(const std::string& method, const grpc::ByteBuffer& request,
                         Deadline& deadline, OnReply on_reply);
   // Its two halves, between which the thread may use other links.
-  void Post(const std::string& method, const grpc::ByteBuffer& request);
+  void Post(const std::string& method, const grpc::ByteBuffer& request, const Deadline& deadline);
   absl::Status Collect(Deadline& deadline, OnReply on_reply);
 
   // A call of its own, with one request and any number of replies.

@@ -8,6 +8,7 @@
 #include "client/cluster/router.h"
 #include "client/distinct.h"
 #include "client/pieces.h"
+#include "proto/overload.h"
 #include "proto/status.h"
 #include "proto/tensor.h"
 
@@ -68,7 +69,8 @@ Attempt<LookupResult> LookUpShared(ClientState& state, const LookupRequest& requ
   std::move(inputs).End(status);
   if (!worthwhile || !status.ok()) {
     std::move(values).End(status);
-    return absl::IsNotFound(status) ? Attempt<LookupResult>(status) : std::nullopt;
+    const bool is_final = absl::IsNotFound(status) || IsOverloaded(status);
+    return is_final ? Attempt<LookupResult>(status) : std::nullopt;
   }
   if (route.values != nullptr) {
     const v1::Tensor& tensor = reply.lookup().values();
@@ -188,10 +190,12 @@ absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   ClientState& state = *state_;
   RETURN_IF_ERROR(state.LearnEpoch(deadline));
-  Attempt<LookupResult> result = WithDims<LookupResult>(
-      state, request.batch, deadline,
-      [&](std::span<const int> dims) { return LookUpWithDims(state, request, dims, deadline); });
-  return result ? *std::move(result) : SendLookup(state, request, deadline);
+  return state.throttle.Run([&]() -> absl::StatusOr<LookupResult> {
+    Attempt<LookupResult> result = WithDims<LookupResult>(
+        state, request.batch, deadline,
+        [&](std::span<const int> dims) { return LookUpWithDims(state, request, dims, deadline); });
+    return result ? *std::move(result) : SendLookup(state, request, deadline);
+  });
 }
 
 }  // namespace embedserve

@@ -111,10 +111,12 @@ absl::Status Client::SetSamplingWeights(const SetSamplingWeightsRequest& request
 absl::StatusOr<SampleResult> Client::Sample(const SampleRequest& request,
                                             const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
-  v1::ExchangeResponse reply;
-  Decoder decoder;
-  RETURN_IF_ERROR(state_->Call({}, Encode(request), deadline, reply, decoder));
-  return TakeSample(decoder, reply.sample());
+  return state_->throttle.Run([&]() -> absl::StatusOr<SampleResult> {
+    v1::ExchangeResponse reply;
+    Decoder decoder;
+    RETURN_IF_ERROR(state_->Call({}, Encode(request), deadline, reply, decoder));
+    return TakeSample(decoder, reply.sample());
+  });
 }
 
 absl::StatusOr<std::vector<SampleResult>> Client::BatchSample(

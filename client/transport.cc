@@ -81,7 +81,7 @@ absl::Status Transport::Send(Method method, absl::StatusOr<Outgoing> request, De
   RETURN_IF_ERROR(request.status());
   if (method.on_stream) {
     RETURN_IF_ERROR(deadline.Check());
-    ASSIGN_OR_RETURN(std::unique_ptr<Link> link, Post(method, *request->bytes));
+    ASSIGN_OR_RETURN(std::unique_ptr<Link> link, Post(method, *request->bytes, deadline));
     return Collect(std::move(link), deadline, on_reply);
   }
   std::unique_ptr<Link> link = method.sending == Method::kOnce ? NewLink() : Acquire();
@@ -118,10 +118,11 @@ absl::Status Transport::Upload(Method method, NextRequest next, Deadline& deadli
 }
 
 absl::StatusOr<std::unique_ptr<Link>> Transport::Post(Method method,
-                                                      const grpc::ByteBuffer& request) {
+                                                      const grpc::ByteBuffer& request,
+                                                      const Deadline& deadline) {
   RETURN_IF_ERROR(token_status_);
   std::unique_ptr<Link> link = Acquire();
-  link->Post(PathOf(method), request);
+  link->Post(PathOf(method), request, deadline);
   return link;
 }
 

@@ -26,8 +26,8 @@ struct Method {
   // Of the RPC in EmbeddingService, or its full path, or empty for the Exchange stream.
   absl::string_view name;
   Sending sending = kRepeatable;
-  // The RPC is a long-lived stream like Exchange, and the only such that this transport is used
-  // for.
+  // The RPC is a long-lived stream, and Send makes one attempt on it. A transport serves only one
+  // such RPC, or else Exchange.
   bool on_stream = false;
 };
 
@@ -51,7 +51,8 @@ class Transport {
   absl::Status Upload(Method method, NextRequest next, Deadline& deadline, OnReply on_reply);
 
   // One attempt on a stream in two halves, so that a thread can ask several servers at once.
-  absl::StatusOr<std::unique_ptr<Link>> Post(Method method, const grpc::ByteBuffer& request);
+  absl::StatusOr<std::unique_ptr<Link>> Post(Method method, const grpc::ByteBuffer& request,
+                                             const Deadline& deadline);
   absl::Status Collect(std::unique_ptr<Link> link, Deadline& deadline, OnReply on_reply);
 
   // Runs `attempt` again while it fails for want of a connection, if the server was ever reached.

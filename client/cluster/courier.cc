@@ -149,7 +149,7 @@ void Courier::State::Attempt(const v1::ClusterMap& planned, const v1::ClusterMap
   }
   for (Sack& sack : sacks) {
     sack.transport = TransportTo(sack.address);
-    sack.link = sack.transport->Post(kCallCells, sack.Pack(planned));
+    sack.link = sack.transport->Post(kCallCells, sack.Pack(planned), deadline);
   }
   const absl::Duration sent_at = SteadyNow();
   for (Sack& sack : sacks) {

@@ -64,9 +64,6 @@ struct Dispatcher {
 
   // A response's field has the number of its request's.
   Reply Route(const v1::ExchangeRequest& request, Deadline& deadline) {
-    if (request.call_case() == v1::ExchangeRequest::CALL_NOT_SET) {
-      return Invalid("the request has none of lookup, sample and push");
-    }
     ASSIGN_OR_RETURN(WireMessage reply, request.has_lookup()   ? Route(request.lookup(), deadline)
                                         : request.has_sample() ? Route(request.sample(), deadline)
                                                                : Route(request.push(), deadline));
@@ -120,6 +117,10 @@ Reply Router::Call(absl::string_view method, grpc::ByteBuffer& request, Deadline
   const auto* routed = std::ranges::find(kMethods, method, &Routed::name);
   if (routed == kMethods.end()) return absl::UnimplementedError(method);
   return (*state_.*routed->serve)(request, deadline);
+}
+
+Reply Router::Exchange(const v1::ExchangeRequest& request, Deadline& deadline) {
+  return state_->Route(request, deadline);
 }
 
 absl::StatusOr<LookupResult> Router::Lookup(grpc::ByteBuffer& request, Deadline& deadline) {

@@ -26,6 +26,8 @@ class Router {
   // Empties `request`, and gives the response that a single server would.
   absl::StatusOr<WireMessage> Call(absl::string_view method, grpc::ByteBuffer& request,
                                    Deadline& deadline);
+  // The same for an ExchangeRequest that has been parsed, and is of one of its kinds.
+  absl::StatusOr<WireMessage> Exchange(const v1::ExchangeRequest& request, Deadline& deadline);
   // The same for an ExchangeRequest with a lookup, whose arrays it hands over as they are.
   absl::StatusOr<LookupResult> Lookup(grpc::ByteBuffer& request, Deadline& deadline);
 

@@ -16,6 +16,7 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "kernels/budget.h"
+#include "proto/overload.h"
 #include "proto/status.h"
 #include "server/metrics/metrics.h"
 
@@ -41,7 +42,8 @@ struct BatcherOptions {
   int64_t max_batch_bytes = int64_t{32} << 20;  // A larger request runs alone.
   int64_t max_queue_bytes = int64_t{2} << 30;   // Waiting and running; a larger one waits alone.
   std::shared_ptr<kernels::Budget> memory = kernels::Budget::Unlimited();  // Shared with others.
-  absl::Duration wait = absl::ZeroDuration();  // How long a batch waits to fill.
+  absl::Duration wait = absl::ZeroDuration();     // How long a batch waits to fill.
+  absl::Duration calm = absl::Milliseconds(100);  // An overload ends after this with no refusal.
   metrics::Queue counted_as = metrics::Queue::kReads;
 };
 
@@ -64,21 +66,30 @@ class Batcher {
   void Submit(Work& work, const Caller& caller, Done done) {
     const int64_t bytes = work.bytes() + kBookkeepingBytes;
     absl::StatusOr<kernels::Charge> charge = options_.memory->Take(bytes);
-    if (!charge.ok()) return done(Prefixed(charge.status(), "the request is too large for now: "));
+    if (!charge.ok()) {
+      const bool could_fit = bytes <= options_.memory->limit();
+      return done(
+          Prefixed(charge.status(), could_fit ? kOverloaded : "the request is too large: "));
+    }
     const int64_t cost = Cost(work, bytes);
     const absl::Time now = absl::Now();
     mutex_.Lock();
-    if (held_bytes_ > 0 && held_bytes_ + bytes > options_.max_queue_bytes) {
+    if (absl::Status admitted = Admit(bytes, caller.deadline - now, now); !admitted.ok()) {
       mutex_.Unlock();
-      done(Exhausted("the server is overloaded: its queue is at its limit of ",
-                     options_.max_queue_bytes, " bytes; retry later"));
-      return;
+      return done(std::move(admitted));
     }
     held_bytes_ += bytes;
     queued_cost_ += cost;
     queue_.push_back({&work, &caller, bytes, cost, now, std::move(done), *std::move(charge)});
     if (!free_lanes_.empty() && !filling_) Lead();
     mutex_.Unlock();
+  }
+
+  // The refusal that any request of this caller would get now, so that it need not be received.
+  absl::Status Screen(const Caller& caller) {
+    const absl::Time now = absl::Now();
+    const absl::MutexLock lock(&mutex_);
+    return Admit(0, caller.deadline - now, now);
   }
 
   // Requests run so far, and the batches that they formed.
@@ -96,14 +107,7 @@ class Batcher {
     absl::Time arrived;
     Done done;
     kernels::Charge charge;
-
-    // Under a lasting overload every request would wait until just before its deadline, and be
-    // answered just after it. So with a backlog, one that has used half its time gives way.
-    absl::Status Check(absl::Time now, bool backlog) const {
-      RETURN_IF_ERROR(caller->Check(now));
-      if (!backlog || now - arrived < caller->deadline - now) return absl::OkStatus();
-      return Exhausted("the server is overloaded: half of the call's time has passed in the queue");
-    }
+    absl::Status refusal;
   };
 
   // How much of a batch a request fills. All wait for the last, so its time counts like its memory.
@@ -116,6 +120,52 @@ class Batcher {
     return queue_.size() >= options_.max_batch_size || queued_cost_ >= options_.max_batch_bytes;
   }
 
+  absl::Status Admit(int64_t bytes, absl::Duration timeout, absl::Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (held_bytes_ > 0 && held_bytes_ + bytes > options_.max_queue_bytes) {
+      return Overloaded("its queue is at its limit of ", options_.max_queue_bytes,
+                        " bytes; retry later");
+    }
+    const bool shedding = now <= shed_at_ + options_.calm && timeout <= too_short_;
+    if (!shedding || !BatchIsFull()) return absl::OkStatus();
+    shed_at_ = now;
+    return TooLate();
+  }
+
+  // Under a lasting overload every request would wait until just before its deadline, and be
+  // answered just after it. So with a backlog, one that has used half its time gives way. From then
+  // on, others like it are refused as they come, if a whole batch is waiting.
+  absl::Status Review(const Request& request, absl::Time now)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    RETURN_IF_ERROR(request.caller->Check(now));
+    const absl::Duration waited = now - request.arrived;
+    if (queue_.empty() || waited < request.caller->deadline - now) return absl::OkStatus();
+    too_short_ = 2 * waited;
+    shed_at_ = now;
+    return TooLate();
+  }
+
+  static absl::Status TooLate() {
+    return Overloaded("the call would spend half its time in the queue");
+  }
+
+  // Those that are not to be run have their status, and take no room in it.
+  std::vector<Request> TakeBatch(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    std::vector<Request> batch;
+    size_t size = 0;
+    for (int64_t cost = 0; !queue_.empty() && size < options_.max_batch_size;) {
+      if (size > 0 && cost + queue_.front().cost > options_.max_batch_bytes) break;
+      Request& request = batch.emplace_back(std::move(queue_.front()));
+      queue_.pop_front();
+      queued_cost_ -= request.cost;
+      request.refusal = Review(request, now);
+      if (!request.refusal.ok()) continue;
+      cost += request.cost;
+      ++size;
+    }
+    return batch;
+  }
+
   void Lead() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     const int lane = free_lanes_.back();
     free_lanes_.pop_back();
@@ -125,33 +175,23 @@ class Batcher {
         mutex_.AwaitWithTimeout(absl::Condition(this, &Batcher::BatchIsFull), options_.wait);
         filling_ = false;
       }
-      std::vector<Request> batch;
+      const absl::Time now = absl::Now();
+      std::vector<Request> batch = TakeBatch(now);
       int64_t bytes = 0;
-      int64_t cost = 0;
-      do {
-        bytes += queue_.front().bytes;
-        cost += queue_.front().cost;
-        batch.push_back(std::move(queue_.front()));
-        queue_.pop_front();
-      } while (!queue_.empty() && batch.size() < options_.max_batch_size &&
-               cost + queue_.front().cost <= options_.max_batch_bytes);
-      queued_cost_ -= cost;
-      const bool backlog = !queue_.empty();
+      for (const Request& request : batch) bytes += request.bytes;
       mutex_.Unlock();
-      Execute(lane, std::move(batch), backlog);
+      Execute(lane, std::move(batch), now);
       mutex_.Lock();
       held_bytes_ -= bytes;
     }
     free_lanes_.push_back(lane);
   }
 
-  void Execute(int lane, std::vector<Request> batch, bool backlog) {
-    const absl::Time start = absl::Now();
+  void Execute(int lane, std::vector<Request> batch, absl::Time start) {
     std::erase_if(batch, [&](const Request& request) {
       request.caller->queue_nanos += absl::ToInt64Nanoseconds(start - request.arrived);
-      const absl::Status wanted = request.Check(start, backlog);
-      if (!wanted.ok()) request.done(wanted);
-      return !wanted.ok();
+      if (!request.refusal.ok()) request.done(request.refusal);
+      return !request.refusal.ok();
     });
     if (batch.empty()) return;
     std::vector<Work*> work;
@@ -181,6 +221,8 @@ class Batcher {
   int64_t queued_cost_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Queued or running.
   bool filling_ ABSL_GUARDED_BY(mutex_) = false;    // A leader is waiting for a full batch.
+  absl::Time shed_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Duration too_short_ ABSL_GUARDED_BY(mutex_);  // The timeouts that are being shed.
 };
 
 }  // namespace embedserve::server

@@ -42,6 +42,8 @@ class Engine {
   // The same, but waits.
   absl::Status Run(Mutation& mutation);
 
+  absl::Status ScreenRead(const Caller& caller) { return reads_.Screen(caller); }
+
   // The three calls of a staged step. `caller` must last until `done`.
   absl::Status Stage(std::shared_ptr<const Gradients> piece);
   void Measure(const v1::MeasureStepRequest& request, Staging::Done done);

@@ -1,14 +1,12 @@
 #include "server/cluster/front.h"
 
-#include <google/protobuf/io/coded_stream.h>
-#include <grpcpp/support/proto_buffer_reader.h>
-
 #include <functional>
 #include <future>
 #include <memory>
 #include <string>
 #include <utility>
 
+#include "proto/overload.h"
 #include "server/cluster/cluster_import.h"
 #include "server/cluster/overview.h"
 #include "server/cluster/placement_calls.h"
@@ -24,10 +22,10 @@ namespace {
 using Work = std::function<absl::Status(const CallHandle&, Deadline&)>;
 
 void Begin(Node& node, const CallHandle& call, const Work& work) {
-  // The request is held as it came, parsed, and cut into parts.
+  // Its tensors are held as they came, parsed, and cut into parts. The call charges for the rest.
   absl::StatusOr<kernels::Charge> charge = node.engines().shards.request_budget()->Take(
       3 * static_cast<int64_t>(call->request().Length()));
-  if (!charge.ok()) return call->Finish(Prefixed(charge.status(), "the server is overloaded: "));
+  if (!charge.ok()) return call->Finish(Overloaded(charge.status().message()));
   node.callers.Submit(
       [&node, call, work, held = std::make_shared<kernels::Charge>(*std::move(charge))] {
         Deadline deadline = node.DeadlineOf(call);
@@ -39,10 +37,8 @@ void Begin(Node& node, const CallHandle& call, const Work& work) {
 
 Method Single(Node& node, const Work& work) {
   return [&node, work](const CallHandle& handle) {
-    handle->Receive([&node, work, &call = *handle](bool received) {
-      if (!received) return call.Finish(Invalid("no request arrived"));
-      Begin(node, call.shared_from_this(), work);
-    });
+    handle->ReceiveOnly(
+        [&node, work, &call = *handle] { Begin(node, call.shared_from_this(), work); });
   };
 }
 
@@ -80,30 +76,12 @@ absl::Status ServeScan(Node& node, const CallHandle& call, Deadline& deadline) {
   return absl::OkStatus();
 }
 
-absl::Status CheckMayExchange(Call& call) {
-  if (call.role >= Role::kWrite) return absl::OkStatus();
-  grpc::ByteBuffer copy = call.request();
-  v1::ExchangeRequest request;
-  return ParseMessage(copy, request) && request.has_push() ? call.Require(Role::kWrite)
-                                                           : absl::OkStatus();
-}
-
-// The router does the parsing, so this goes by the request's first field.
-void CountByKind(Call& stream) {
-  using Request = v1::ExchangeRequest;
-  grpc::ProtoBufferReader reader(&stream.request());
-  const uint32_t field = google::protobuf::io::CodedInputStream(&reader).ReadTag() >> 3;
-  if (field == Request::kLookup) stream.CountAs(metrics::Method::Of<v1::LookupRequest>());
-  if (field == Request::kSample) stream.CountAs(metrics::Method::Of<v1::SampleRequest>());
-  if (field == Request::kPush) stream.CountAs(metrics::Method::Of<v1::PushRequest>());
-}
-
 void ServeExchange(Node& node, OpenStreams& streams, const CallHandle& handle) {
   const auto work = [&node, &streams](const CallHandle& call, Deadline& deadline) -> absl::Status {
-    CountByKind(*call);
-    RETURN_IF_ERROR(CheckMayExchange(*call));
-    ASSIGN_OR_RETURN(WireMessage response,
-                     node.router().Call("Exchange", call->request(), deadline));
+    const auto request = Parse<v1::ExchangeRequest>(*call);
+    if (request == nullptr) return absl::OkStatus();
+    RETURN_IF_ERROR(AdmitExchange(*call, *request));
+    ASSIGN_OR_RETURN(WireMessage response, node.router().Exchange(*request, deadline));
     call->Send(std::move(response), [&node, &streams, &stream = *call](bool sent) {
       if (sent) ServeExchange(node, streams, stream.shared_from_this());
     });

@@ -14,6 +14,20 @@ void QueuePush(const Shared<v1::PushRequest>& request, const Answer& answer) {
   answer.send(*answer.call, {});
 }
 
+absl::Status AdmitExchange(Call& stream, const v1::ExchangeRequest& request) {
+  if (request.has_lookup()) {
+    stream.CountAs(metrics::Method::Of<v1::LookupRequest>());
+  } else if (request.has_sample()) {
+    stream.CountAs(metrics::Method::Of<v1::SampleRequest>());
+  } else if (request.has_push()) {
+    stream.CountAs(metrics::Method::Of<v1::PushRequest>());
+    return stream.Require(Role::kWrite);
+  } else {
+    return Invalid("the request has none of lookup, sample and push");
+  }
+  return absl::OkStatus();
+}
+
 Staging::Done AnswerMeasure(const Answer& answer) {
   return [answer](const absl::StatusOr<Staging::Outcome>& outcome) {
     if (!outcome.ok()) return answer.Fail(outcome.status());

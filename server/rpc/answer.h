@@ -103,6 +103,9 @@ void Queue(const Shared<Request>& request, const Answer& answer) {
 // The same for a push, which is only staged if it is a piece.
 void QueuePush(const Shared<v1::PushRequest>& request, const Answer& answer);
 
+// Counts the request as the single call of its kind, and checks that the caller may make that.
+absl::Status AdmitExchange(Call& stream, const v1::ExchangeRequest& request);
+
 Staging::Done AnswerMeasure(const Answer& answer);
 Staging::Done AnswerCommit(const Answer& answer);
 

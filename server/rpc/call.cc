@@ -1,10 +1,13 @@
 #include "server/rpc/call.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
+#include "proto/overload.h"
 #include "server/rpc/parse_cost.h"
 #include "server/rpc/pollers.h"
 
@@ -39,6 +42,23 @@ void Call::Follow(const Rules& rules) {
   asked_nanos_ = absl::GetCurrentTimeNanos();  // For a call that is refused unheard.
 }
 
+absl::string_view Call::Header(const char* name) const {
+  const auto header = context_.client_metadata().find(name);
+  if (header == context_.client_metadata().end()) return {};
+  return {header->second.data(), header->second.size()};
+}
+
+absl::Status Call::ReadTimeout() {
+  const absl::string_view given = Header(kTimeoutHeader);
+  if (given.empty()) return absl::OkStatus();
+  int64_t millis = 0;
+  if (!absl::SimpleAtoi(given, &millis) || millis < 1) {
+    return Invalid("the header ", kTimeoutHeader, " must be a whole number, and at least 1");
+  }
+  timeout_ = absl::Milliseconds(millis);
+  return absl::OkStatus();
+}
+
 absl::Status Call::Require(Role needed) const {
   if (role >= needed) return absl::OkStatus();
   return absl::PermissionDeniedError(absl::StrCat(
@@ -49,9 +69,18 @@ void Call::Receive(Then then) {
   asked_nanos_ = 0;
   parsed_ = {};
   stream_.Read(&request_, Expect(incoming_, [this, then = std::move(then)](bool received) {
-    if (received) asked_nanos_ = absl::GetCurrentTimeNanos();
-    then(received && ChargeRequest());
+    if (!received) return then(false);
+    const absl::Time now = absl::Now();
+    asked_nanos_ = absl::ToUnixNanos(now);
+    caller_.deadline = std::min(absl::FromChrono(context_.deadline()), now + timeout_);
+    then(ChargeRequest());
   }));
+}
+
+void Call::ReceiveOnly(std::function<void()> then) {
+  Receive([this, then = std::move(then)](bool received) {
+    received ? then() : Finish(Invalid("no request arrived"));
+  });
 }
 
 bool Call::ChargeRequest() {

@@ -45,10 +45,16 @@ class Call : public std::enable_shared_from_this<Call> {
 
   // Comes before the call is served.
   void Follow(const Rules& rules);
+  // So does this, which gives each request the time that kTimeoutHeader names, if that is there.
+  absl::Status ReadTimeout();
+  // Empty if the caller has sent none of this name.
+  absl::string_view Header(const char* name) const;
 
   // `then` is told whether request() has another message. One that is too large to parse counts
   // as none, and the call's Finish then says so instead.
   void Receive(Then then);
+  // For a method that takes one request. If none comes, it fails the call.
+  void ReceiveOnly(std::function<void()> then);
   grpc::ByteBuffer& request() { return request_; }
 
   // `then` is told whether the client is still there. A reply that the outbox refuses ends the
@@ -88,6 +94,7 @@ class Call : public std::enable_shared_from_this<Call> {
   Stream stream_{&context_};
   grpc::ByteBuffer request_;
   Caller caller_;
+  absl::Duration timeout_ = absl::InfiniteDuration();  // For each request.
   Rules rules_;
   kernels::Charge parsed_;
   std::atomic<bool> too_large_ = false;

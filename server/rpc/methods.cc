@@ -130,20 +130,15 @@ void ServeExchange(Engine& engine, OpenStreams& streams, const SharedBuffers& sh
     };
     const Answer answer{engine, stream.shared_from_this(), send};
     if (!request->has_lookup()) Pollers::StepAside();
-    switch (request->call_case()) {
-      case v1::ExchangeRequest::kLookup:
-        stream.CountAs(metrics::Method::Of<v1::LookupRequest>());
-        return ServeLookup(shared, {request, request->mutable_lookup()}, answer);
-      case v1::ExchangeRequest::kSample:
-        stream.CountAs(metrics::Method::Of<v1::SampleRequest>());
-        return Queue<Sample, v1::SampleRequest>({request, &request->sample()}, answer);
-      case v1::ExchangeRequest::kPush:
-        stream.CountAs(metrics::Method::Of<v1::PushRequest>());
-        if (const absl::Status may = stream.Require(Role::kWrite); !may.ok())
-          return answer.Fail(may);
-        return ServePush(shared, {request, request->mutable_push()}, answer);
-      default:
-        return answer.Fail(Invalid("the request has none of lookup, sample and push"));
+    if (const absl::Status may = AdmitExchange(stream, *request); !may.ok()) {
+      return answer.Fail(may);
+    }
+    if (request->has_lookup()) {
+      ServeLookup(shared, {request, request->mutable_lookup()}, answer);
+    } else if (request->has_push()) {
+      ServePush(shared, {request, request->mutable_push()}, answer);
+    } else {
+      Queue<Sample, v1::SampleRequest>({request, &request->sample()}, answer);
     }
   });
 }
@@ -178,8 +173,7 @@ template <class Request>
 Method Single(Engine& engine,
               const std::function<void(const std::shared_ptr<Request>&, const Answer&)>& serve) {
   return [&engine, serve](const CallHandle& handle) {
-    handle->Receive([&engine, serve, &call = *handle](bool received) {
-      if (!received) return call.Finish(Invalid("no request arrived"));
+    handle->ReceiveOnly([&engine, serve, &call = *handle] {
       if constexpr (!std::is_same_v<Request, v1::LookupRequest>) Pollers::StepAside();
       if (const std::shared_ptr<Request> request = Parse<Request>(call)) {
         serve(request, {engine, call.shared_from_this(), &Call::SendLast});
@@ -192,6 +186,14 @@ template <class Request>
 Method Single(Engine& engine, void (*serve)(const Shared<Request>&, const Answer&)) {
   return Single<Request>(
       engine, std::function<void(const std::shared_ptr<Request>&, const Answer&)>(serve));
+}
+
+// A read that is bound to be shed is refused unheard, which costs the server least.
+Method Screened(Engine& engine, Method method) {
+  return [&engine, method = std::move(method)](const CallHandle& call) {
+    const absl::Status status = engine.ScreenRead(call->caller());
+    status.ok() ? method(call) : call->Finish(status);
+  };
 }
 
 // One that is answered at once.
@@ -208,6 +210,7 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams,
   const auto status = [local_socket](const auto& /*request*/, const Answer& answer) {
     ServeStatus(local_socket, answer);
   };
+  const auto lookup = std::bind_front(ServeLookup, std::cref(shared));
   const auto exchange = [&engine, &streams, &shared](const CallHandle& call) {
     streams.Add(call);
     ServeExchange(engine, streams, shared, call);
@@ -228,11 +231,10 @@ std::map<std::string, Method> Methods(Engine& engine, OpenStreams& streams,
       {"QuantizeTable", Single(engine, Queue<QuantizeTable, v1::QuantizeTableRequest>)},
       {"ImportTable", import},
       {"Scan", Single(engine, ServeScan)},
-      {"Lookup",
-       Single<v1::LookupRequest>(engine, std::bind_front(ServeLookup, std::cref(shared)))},
+      {"Lookup", Screened(engine, Single<v1::LookupRequest>(engine, lookup))},
       {"SetSamplingWeights", Single(engine, Queue<Reweigh, v1::SetSamplingWeightsRequest>)},
-      {"Sample", Single(engine, Queue<Sample, v1::SampleRequest>)},
-      {"BatchSample", Single(engine, Queue<BatchSample, v1::BatchSampleRequest>)},
+      {"Sample", Screened(engine, Single(engine, Queue<Sample, v1::SampleRequest>))},
+      {"BatchSample", Screened(engine, Single(engine, Queue<BatchSample, v1::BatchSampleRequest>))},
       {"Push", Single<v1::PushRequest>(engine, std::bind_front(ServePush, std::cref(shared)))},
       {"CommitStep", Single(engine, ServeCommit)},
       {"MeasureStep", Single(engine, ServeMeasure)},

@@ -31,7 +31,7 @@ Outbox::Outbox(std::shared_ptr<kernels::Budget> memory, absl::Duration timeout)
 absl::StatusOr<Outbox::Ticket> Outbox::Admit(grpc::ServerContext& context, int64_t bytes) {
   if (bytes < kChargedFromBytes) return Ticket();
   absl::StatusOr<kernels::Charge> charge = memory_->Take(bytes);
-  RETURN_IF_ERROR(Prefixed(charge.status(), "the reply is too large for now: "));
+  RETURN_IF_ERROR(Prefixed(charge.status(), "there is no room for the reply: "));
   std::string connection = context.peer();
 
   const absl::MutexLock lock(&mutex_);

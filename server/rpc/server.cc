@@ -82,7 +82,6 @@ class GrpcServer final : public Server {
       services_.emplace_back(*schema, methods);
     }
     services_.emplace_back(Health::Schema(), health_.Methods(), /*open=*/true);
-    UpdateHealth();
   }
 
   absl::Status Start(int threads) {
@@ -139,7 +138,7 @@ class GrpcServer final : public Server {
   }
 
   int port() const override { return port_; }
-  void UpdateHealth() override { health_.SetServing(backend_.serving()); }
+  void UpdateHealth() override { health_.Update(); }
 
  private:
   void CountCalls(int change) {
@@ -178,15 +177,13 @@ class GrpcServer final : public Server {
     call.Follow({door.counted, door.least == Role::kRead ? &outbox_ : nullptr,
                  backend_.shards().request_budget().get(), door.request_type});
     if (draining_) return ShuttingDown();
-    const auto& headers = call.context().client_metadata();
-    const auto header = headers.find("authorization");
-    const grpc::string_ref given = header == headers.end() ? "" : header->second;
-    const std::optional<Role> role = options_.tokens.RoleOf({given.data(), given.size()});
+    const std::optional<Role> role = options_.tokens.RoleOf(call.Header("authorization"));
     if (!role) {
       return absl::UnauthenticatedError(
           "this server needs the header \"authorization: Bearer TOKEN\" with its token");
     }
     call.role = *role;
+    RETURN_IF_ERROR(call.ReadTimeout());
     return call.Require(door.least);
   }
 
@@ -196,7 +193,7 @@ class GrpcServer final : public Server {
   SharedBuffers shared_;
   const std::unique_ptr<LocalListener> local_;
   OpenStreams streams_;
-  Health health_{"embedserve.v1.EmbeddingService"};
+  Health health_{"embedserve.v1.EmbeddingService", [this] { return backend_.serving(); }};
   absl::Mutex mutex_;
   int calls_ = 0;      // Guarded by mutex_. Includes those that wait for a client.
   int accepting_ = 0;  // How many those are.

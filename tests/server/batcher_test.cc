@@ -23,21 +23,23 @@ struct Work {
 // Requests that are submitted from inside the first batch arrive while its lane is busy.
 class BatcherTest : public ::testing::Test {
  protected:
-  void Run(const BatcherOptions& options, std::function<void()> meanwhile) {
+  void Run(const BatcherOptions& options, std::function<void()> meanwhile,
+           std::function<void()> later = nullptr) {
     Batcher<Work> batcher(options, [&](int /*lane*/, auto batch, auto statuses) {
       batches_.emplace_back();
       for (size_t i = 0; i < batch.size(); ++i) {
         batches_.back().push_back(batch[i]->id);
         if (batch[i]->id < 0) statuses[i] = absl::InvalidArgumentError("negative");
       }
-      if (meanwhile) std::exchange(meanwhile, nullptr)();
+      if (meanwhile) std::exchange(meanwhile, std::exchange(later, nullptr))();
     });
     batcher_ = &batcher;
     Submit({0});
   }
 
-  Caller& Submit(Work work) {
+  Caller& Submit(Work work, absl::Duration timeout = absl::InfiniteDuration()) {
     Caller& caller = callers_.emplace_back();
+    caller.deadline = absl::Now() + timeout;
     batcher_->Submit(work_.emplace_back(work), caller, [this, work](const absl::Status& status) {
       EXPECT_TRUE(codes_.emplace(work.id, status.code()).second);
     });
@@ -47,8 +49,9 @@ class BatcherTest : public ::testing::Test {
   std::vector<std::vector<int>> batches_;
   std::map<int, absl::StatusCode> codes_;
 
- private:
   Batcher<Work>* batcher_ = nullptr;
+
+ private:
   std::deque<Work> work_;
   std::deque<Caller> callers_;
 };
@@ -99,6 +102,22 @@ TEST_F(BatcherTest, ARequestThatHasUsedHalfItsTimeGivesWayOnlyToABacklog) {
   });
   EXPECT_EQ(batches_, (Batches{{0}, {2}, {3}}));
   EXPECT_EQ(codes_[1], absl::StatusCode::kResourceExhausted);
+}
+
+TEST_F(BatcherTest, OnceOneHasGivenWayOthersLikeItAreRefusedAsTheyCome) {
+  const auto backlog = [&] {
+    Caller& late = Submit({1});
+    Submit({2}, absl::Seconds(3)).deadline = absl::InfiniteFuture();
+    Submit({3});
+    absl::SleepFor(absl::Seconds(2));
+    late.deadline = absl::Now() + absl::Seconds(1.9);
+  };
+  Run({.max_batch_size = 1, .calm = absl::Hours(1)}, backlog, [&] {
+    EXPECT_TRUE(IsOverloaded(batcher_->Screen(Submit({4}, absl::Seconds(3)))));
+    EXPECT_TRUE(batcher_->Screen(Submit({5}, absl::Hours(1))).ok());
+    EXPECT_EQ(codes_.at(4), absl::StatusCode::kResourceExhausted);
+  });
+  EXPECT_EQ(batches_, (Batches{{0}, {2}, {3}, {5}}));
 }
 
 TEST_F(BatcherTest, AFullQueueRefuses) {

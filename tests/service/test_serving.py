@@ -83,9 +83,10 @@ def test_readers_see_each_push_wholly_while_draws_mask_weights(service):
     assert (service.scan() == 50).all()
 
 
-def exchange(service):
+def exchange(service, timeout_ms=None):
     requests = queue.SimpleQueue()
-    replies = service.method("Exchange", "stream_stream")(iter(requests.get, None))
+    headers = [("embedserve-timeout-ms", str(timeout_ms))] if timeout_ms is not None else []
+    replies = service.method("Exchange", "stream_stream")(iter(requests.get, None), None, headers)
 
     def call(**fields):
         requests.put(message("ExchangeRequest", **fields))
@@ -103,6 +104,22 @@ def test_exchange_answers_in_order_and_ends_on_a_failure(plain):
     assert call(sample={"weights": floats([0, 1]), "count": 1}).sample.ids.ints == [1]
     with refused("ids[0] is 9"):
         call(lookup={"batch": batch([feature("t")], [9])})
+
+
+def test_a_streams_timeout_is_for_each_request(tmp_path):
+    with Server(tmp_path, "--devices=cpu", "--batch_wait=200ms") as server:
+        service = Service(server.address)
+        service.create(values=T)
+        lookup = {"batch": batch([feature("t")], [0])}
+        with refused("in the queue", code="DEADLINE_EXCEEDED"):
+            exchange(service, timeout_ms=100)(lookup=lookup)
+        call = exchange(service, timeout_ms=3000)
+        assert call(lookup=lookup).lookup.values.floats == [1, 2]
+        time.sleep(3)
+        assert call(lookup=lookup).lookup.values.floats == [1, 2]
+        for wrong in 0, "1s":
+            with refused("embedserve-timeout-ms must be"):
+                exchange(service, wrong)(lookup=lookup)
 
 
 def test_bytes_that_are_no_message_are_refused(plain):
