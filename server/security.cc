@@ -98,6 +98,8 @@ absl::StatusOr<Security> ReadSecurity(const std::string& listen) {
   const bool open = security.tokens.empty() && (loopback || absl::GetFlag(FLAGS_insecure));
   if (open && !loopback) {
     spdlog::warn("--insecure: whoever can reach the port can read and change every table");
+  } else if (open) {
+    spdlog::info("there is no token, so any program on this machine may call");
   }
   security.lacks_admin = !open && security.peers.token.empty();
   return security;

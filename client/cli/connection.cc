@@ -15,8 +15,9 @@
 
 ABSL_FLAG(std::string, server, "127.0.0.1:50051",
           "The server's address, as HOST:PORT; or those of several of a cluster, with commas");
-ABSL_FLAG(absl::Duration, timeout, absl::Seconds(10),
-          "How long to wait for each answer, other than to import, quantize, snapshot or restore");
+ABSL_FLAG(
+    absl::Duration, timeout, absl::Seconds(10),
+    "How long to wait for each answer, other than to import, quantize or a change of snapshots");
 ABSL_FLAG(bool, shared_memory, true,
           "Pass large tensors in shared memory, to a server on this machine");
 ABSL_FLAG(
@@ -56,10 +57,11 @@ absl::StatusOr<std::string> ReadPem(const absl::Flag<std::string>& flag, const c
 
 absl::StatusOr<std::function<Client()>> ReadConnection() {
   const char* token = std::getenv("EMBEDSERVE_TOKEN");
-  ClientOptions options = {.token = token != nullptr ? token : "",
-                           .timeout = absl::GetFlag(FLAGS_timeout),
-                           .shared_memory = absl::GetFlag(FLAGS_shared_memory),
-                           .direct = absl::GetFlag(FLAGS_direct)};
+  ClientOptions options = {
+      .token = std::string(absl::StripAsciiWhitespace(token != nullptr ? token : "")),
+      .timeout = absl::GetFlag(FLAGS_timeout),
+      .shared_memory = absl::GetFlag(FLAGS_shared_memory),
+      .direct = absl::GetFlag(FLAGS_direct)};
   if (FlagIsGiven("tls_cert") != FlagIsGiven("tls_key")) {
     return Invalid("--tls_cert and --tls_key go together");
   }
@@ -79,7 +81,9 @@ const char* ConnectionHint(const absl::Status& status) {
   };
   if (absl::IsUnauthenticated(status)) return "Set EMBEDSERVE_TOKEN to the server's token.\n";
   if (says("certificate verify failed")) {
-    return "Give --tls_ca the certificate of the authority that signed the server's.\n";
+    return "Give --tls_ca the certificate of the authority that signed the server's, and check "
+           "that "
+           "neither has expired.\n";
   }
   if (says("wrong version number")) return "The server does not use TLS.\n";
   if (says("not in peer certificate")) return "Give --server a name that its certificate has.\n";

@@ -44,6 +44,9 @@ absl::Status CheckKeyPair(const std::string& certificate, const std::string& key
   if (SSL_CTX_check_private_key(context.get()) != 1) {
     return Invalid(key, " is not the key of the first certificate in ", certificate);
   }
+  if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context.get()))) < 0) {
+    return Invalid(certificate, " has expired");
+  }
   return absl::OkStatus();
 }
 

@@ -49,7 +49,7 @@ TEST_F(Programs, EmbedctlShowsTablesAndStatus) {
 TEST(Embedctl, NeedsTheTokenAndTheServer) {
   std::string embedctl;
   {
-    setenv("EMBEDSERVE_TOKEN", "sesame", 1);
+    setenv("EMBEDSERVE_TOKEN", "sesame\n", 1);  // As from a file.
     const ServerProcess server;
     embedctl = Command("embedctl", server);
     EXPECT_EQ(Shell(embedctl + "tables"), "No tables.\n");

@@ -82,11 +82,15 @@ def test_files_that_cannot_work_stop_the_start(tmp_path, ours):
     locked = tmp_path / "locked.key"
     lock = ["openssl", "pkey", "-in", key, "-out", locked, "-aes256", "-passout", "pass:word"]
     subprocess.run(lock, check=True)
+    expired = tmp_path / "expired.pem"
+    expire = ["openssl", "x509", "-in", cert, "-signkey", key, "-days", "0", "-out", expired]
+    subprocess.run(expire, check=True)
     for flags, reason in [
         ([f"--tls_cert={cert}"], "needs both --tls_cert and --tls_key"),
         ([f"--tls_client_ca={ours.ca}"], "needs both --tls_cert and --tls_key"),
         (serving(cert, tmp_path / "none"), f"cannot read {tmp_path}/none"),
         (serving(key, key), f"{key} is not a PEM certificate"),
+        (serving(expired, key), f"{expired} has expired"),
         (serving(cert, locked), f"{locked} is not a PEM private key without a password"),
         (serving(cert, ours.issue("other")[1]), "other.key is not the key of"),
         ([*serving(cert, key), f"--tls_client_ca={key}"], f"--tls_client_ca: {key} has no PEM"),

@@ -106,8 +106,8 @@ class Client {
   absl::StatusOr<v1::TableInfo> ImportTable(const ImportRequest& request,
                                             const CallOptions& options = {}) const;
 
-  // Creating and restoring take as long as the disk does, so they have no timeout unless `options`
-  // gives one. None of the three that change anything is sent again.
+  // Creating, restoring and deleting take as long as the disk does, so they have no timeout unless
+  // `options` gives one. None of them is sent again.
   absl::StatusOr<v1::Snapshot> CreateSnapshot(const std::string& name, bool overwrite = false,
                                               const CallOptions& options = {}) const;
   // If `id` is given, the snapshot must have it.
