@@ -4,7 +4,6 @@
 #include <grpcpp/create_channel.h>
 
 #include <algorithm>
-#include <bit>
 #include <string>
 #include <utility>
 
@@ -38,13 +37,8 @@ gpr_timespec FromNow(absl::Duration duration) {
   return {span.tv_sec, static_cast<int32_t>(span.tv_nsec), GPR_TIMESPAN};
 }
 
-// For kTimeoutHeader, or 0 for none. It is rounded up to three bits, so that a stream can be kept
-// while timeouts vary a little.
-int64_t MillisToTell(absl::Duration timeout) {
-  if (timeout > absl::Hours(24)) return 0;
-  const uint64_t millis = std::max<int64_t>(absl::ToInt64Milliseconds(timeout), 0);
-  return static_cast<int64_t>((millis | (std::bit_floor(millis | 4) / 4 - 1)) + 1);
-}
+// A timeout so long would shed nothing that matters, and is not told to the server.
+constexpr absl::Duration kLongTimeout = absl::Minutes(1);
 
 }  // namespace
 
@@ -52,9 +46,12 @@ int64_t MillisToTell(absl::Duration timeout) {
 // pending on the link's queue.
 class Link::Stream {
  public:
-  Stream(Link& link, const std::string& method, int64_t told_millis = 0)
-      : queue_(link.queue_), told_millis_(told_millis) {
-    if (told_millis > 0) context_.AddMetadata(kTimeoutHeader, std::to_string(told_millis));
+  Stream(Link& link, const std::string& method, absl::Duration timeout = kLongTimeout)
+      : queue_(link.queue_), timeout_(std::min(timeout, kLongTimeout)) {
+    if (timeout < kLongTimeout) {
+      const int64_t millis = absl::ToInt64Milliseconds(absl::Ceil(timeout, absl::Milliseconds(1)));
+      context_.AddMetadata(kTimeoutHeader, std::to_string(std::max<int64_t>(millis, 1)));
+    }
     if (!link.endpoint_.token.empty()) {
       context_.AddMetadata("authorization", "Bearer " + link.endpoint_.token);
     }
@@ -98,7 +95,11 @@ class Link::Stream {
     return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   }
 
-  int64_t told_millis() const { return told_millis_; }
+  // Whether what the server has been told is near enough to this timeout, and not less.
+  bool Suits(absl::Duration timeout) const {
+    return std::min(timeout, kLongTimeout) <= timeout_ && timeout_ <= 1.5 * timeout;
+  }
+
   bool cancelled() const { return !given_up_.ok(); }
 
   // Completes the pending operations, and returns whether the last of them succeeded.
@@ -128,7 +129,7 @@ class Link::Stream {
 
  private:
   grpc::CompletionQueue& queue_;
-  const int64_t told_millis_;
+  const absl::Duration timeout_;
   grpc::ClientContext context_;
   std::unique_ptr<grpc::GenericClientAsyncReaderWriter> call_;
   int pending_ = 0;
@@ -158,9 +159,9 @@ absl::Status Link::Exchange(const std::string& method, const grpc::ByteBuffer& r
 
 void Link::Post(const std::string& method, const grpc::ByteBuffer& request,
                 const Deadline& deadline) {
-  const int64_t millis = MillisToTell(deadline.timeout());
-  if (exchange_ != nullptr && exchange_->told_millis() != millis) exchange_.reset();
-  if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method, millis);
+  const absl::Duration timeout = deadline.timeout();
+  if (exchange_ != nullptr && !exchange_->Suits(timeout)) exchange_.reset();
+  if (exchange_ == nullptr) exchange_ = std::make_unique<Stream>(*this, method, timeout);
   exchange_->Write(request, {});
 }
 

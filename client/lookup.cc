@@ -190,12 +190,15 @@ absl::StatusOr<LookupResult> Client::Lookup(const LookupRequest& request,
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   ClientState& state = *state_;
   RETURN_IF_ERROR(state.LearnEpoch(deadline));
-  return state.throttle.Run([&]() -> absl::StatusOr<LookupResult> {
-    Attempt<LookupResult> result = WithDims<LookupResult>(
-        state, request.batch, deadline,
-        [&](std::span<const int> dims) { return LookUpWithDims(state, request, dims, deadline); });
-    return result ? *std::move(result) : SendLookup(state, request, deadline);
-  });
+  Attempt<LookupResult> result;
+  RETURN_IF_ERROR(state.throttle.Run([&] {
+    result = WithDims<LookupResult>(state, request.batch, deadline, [&](std::span<const int> dims) {
+      return LookUpWithDims(state, request, dims, deadline);
+    });
+    if (!result) result = SendLookup(state, request, deadline);
+    return result->status();
+  }));
+  return *std::move(result);
 }
 
 }  // namespace embedserve

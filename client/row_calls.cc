@@ -111,12 +111,11 @@ absl::Status Client::SetSamplingWeights(const SetSamplingWeightsRequest& request
 absl::StatusOr<SampleResult> Client::Sample(const SampleRequest& request,
                                             const CallOptions& options) const {
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
-  return state_->throttle.Run([&]() -> absl::StatusOr<SampleResult> {
-    v1::ExchangeResponse reply;
-    Decoder decoder;
-    RETURN_IF_ERROR(state_->Call({}, Encode(request), deadline, reply, decoder));
-    return TakeSample(decoder, reply.sample());
-  });
+  v1::ExchangeResponse reply;
+  Decoder decoder;
+  RETURN_IF_ERROR(state_->throttle.Run(
+      [&] { return state_->Call({}, Encode(request), deadline, reply, decoder); }));
+  return TakeSample(decoder, reply.sample());
 }
 
 absl::StatusOr<std::vector<SampleResult>> Client::BatchSample(
@@ -124,7 +123,8 @@ absl::StatusOr<std::vector<SampleResult>> Client::BatchSample(
   ASSIGN_OR_RETURN(Deadline deadline, ClientState::Begin(state_.get(), options));
   v1::BatchSampleResponse reply;
   Decoder decoder;
-  RETURN_IF_ERROR(state_->Call({"BatchSample"}, Encode(requests), deadline, reply, decoder));
+  RETURN_IF_ERROR(state_->throttle.Run(
+      [&] { return state_->Call({"BatchSample"}, Encode(requests), deadline, reply, decoder); }));
   std::vector<SampleResult> results;
   for (const v1::SampleResponse& response : reply.responses()) {
     ASSIGN_OR_RETURN(results.emplace_back(), TakeSample(decoder, response));

@@ -42,6 +42,10 @@ int64_t GenerationOfShare(absl::string_view share) {
   return found ? generation : 0;
 }
 
+bool HasShareIn(const v1::PlacedTable& table, int cell) {
+  return std::ranges::count(table.cells(), cell) > 0;
+}
+
 v1::Table ShareDefinition(const v1::PlacedTable& table, int index) {
   const v1::Table& whole = table.definition();
   const int shares = table.cells_size();

@@ -16,6 +16,8 @@ absl::string_view TableOfShare(absl::string_view share);
 // The generation in a share's name, or 0.
 int64_t GenerationOfShare(absl::string_view share);
 
+bool HasShareIn(const v1::PlacedTable& table, int cell);
+
 // The definition of share `index`.
 v1::Table ShareDefinition(const v1::PlacedTable& table, int index);
 

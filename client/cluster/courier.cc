@@ -12,6 +12,7 @@
 #include "client/cluster/with_write.h"
 #include "client/decoder.h"
 #include "client/transport.h"
+#include "proto/overload.h"
 #include "proto/status.h"
 
 namespace embedserve {
@@ -42,6 +43,14 @@ std::string WithTableNames(std::string message) {
       message.erase(at, end - at);
   }
   return message;
+}
+
+// For a write that other cells, or an earlier attempt, may have applied. It is too late to refuse.
+void InsistOnWrite(Parcel& parcel) {
+  if (!IsOverloaded(parcel.status)) return;
+  WithWrite(parcel.call, [&](const auto& /*write*/) {
+    parcel.status = absl::UnavailableError(parcel.status.message());
+  });
 }
 
 // The parcels for one server.
@@ -205,6 +214,9 @@ absl::Status Courier::Deliver(const v1::ClusterMap& map, std::span<Parcel> parce
   // The first retry is at once, as a pooled link may simply have died while idle.
   for (absl::Duration pause;; pause = std::min(2 * pause + absl::Milliseconds(1), kLongestPause)) {
     state_->Attempt(map, latest->version() > map.version() ? *latest : map, open, deadline);
+    for (Parcel* parcel : open) {
+      if (parcels.size() > 1 || pause > absl::ZeroDuration()) InsistOnWrite(*parcel);
+    }
     std::erase_if(open, [](const Parcel* parcel) {
       return parcel->answer.outdated() || !absl::IsUnavailable(parcel->status);
     });

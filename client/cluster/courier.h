@@ -51,6 +51,7 @@ class Courier {
   // Sends each server its parcels in one message, all servers at once. A parcel that is
   // UNAVAILABLE, or whose server is lost or has been replaced, is sent again to wherever its cell
   // is by then, for up to ClientOptions::retry_for. `map` is the one that they were planned with.
+  // So is a write that finds its server overloaded, unless it is alone and new.
   // It returns the first parcel's failure, once every parcel has its status.
   absl::Status Deliver(const v1::ClusterMap& map, std::span<Parcel> parcels, Deadline& deadline);
 

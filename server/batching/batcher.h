@@ -42,8 +42,8 @@ struct BatcherOptions {
   int64_t max_batch_bytes = int64_t{32} << 20;  // A larger request runs alone.
   int64_t max_queue_bytes = int64_t{2} << 30;   // Waiting and running; a larger one waits alone.
   std::shared_ptr<kernels::Budget> memory = kernels::Budget::Unlimited();  // Shared with others.
-  absl::Duration wait = absl::ZeroDuration();     // How long a batch waits to fill.
-  absl::Duration calm = absl::Milliseconds(100);  // An overload ends after this with no refusal.
+  absl::Duration wait = absl::ZeroDuration();  // How long a batch waits to fill.
+  absl::Duration calm = absl::Seconds(1);  // How long one request that gives way speaks for others.
   metrics::Queue counted_as = metrics::Queue::kReads;
 };
 
@@ -116,52 +116,52 @@ class Batcher {
     return bytes;
   }
 
+  bool Fits(size_t size, int64_t cost) const {
+    return size <= options_.max_batch_size && cost <= options_.max_batch_bytes;
+  }
+
   bool BatchIsFull() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     return queue_.size() >= options_.max_batch_size || queued_cost_ >= options_.max_batch_bytes;
-  }
-
-  absl::Status Admit(int64_t bytes, absl::Duration timeout, absl::Time now)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    if (held_bytes_ > 0 && held_bytes_ + bytes > options_.max_queue_bytes) {
-      return Overloaded("its queue is at its limit of ", options_.max_queue_bytes,
-                        " bytes; retry later");
-    }
-    const bool shedding = now <= shed_at_ + options_.calm && timeout <= too_short_;
-    if (!shedding || !BatchIsFull()) return absl::OkStatus();
-    shed_at_ = now;
-    return TooLate();
-  }
-
-  // Under a lasting overload every request would wait until just before its deadline, and be
-  // answered just after it. So with a backlog, one that has used half its time gives way. From then
-  // on, others like it are refused as they come, if a whole batch is waiting.
-  absl::Status Review(const Request& request, absl::Time now)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
-    RETURN_IF_ERROR(request.caller->Check(now));
-    const absl::Duration waited = now - request.arrived;
-    if (queue_.empty() || waited < request.caller->deadline - now) return absl::OkStatus();
-    too_short_ = 2 * waited;
-    shed_at_ = now;
-    return TooLate();
   }
 
   static absl::Status TooLate() {
     return Overloaded("the call would spend half its time in the queue");
   }
 
-  // Those that are not to be run have their status, and take no room in it.
+  // Once a request has had to give way, others like it are refused as they come, if a whole batch
+  // is waiting.
+  absl::Status Admit(int64_t bytes, absl::Duration timeout, absl::Time now) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    if (held_bytes_ > 0 && held_bytes_ + bytes > options_.max_queue_bytes) {
+      return Overloaded("its queue is at its limit of ", options_.max_queue_bytes,
+                        " bytes; retry later");
+    }
+    const bool shedding = now <= gave_way_at_ + options_.calm && timeout <= too_short_;
+    return shedding && BatchIsFull() ? TooLate() : absl::OkStatus();
+  }
+
+  // Under a lasting overload every request would wait until just before its deadline, and be
+  // answered just after it. So one that has used half its time gives way, if others need its place.
+  // Those that are not to be run are among the result, with their refusals.
   std::vector<Request> TakeBatch(absl::Time now) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     std::vector<Request> batch;
     size_t size = 0;
-    for (int64_t cost = 0; !queue_.empty() && size < options_.max_batch_size;) {
-      if (size > 0 && cost + queue_.front().cost > options_.max_batch_bytes) break;
+    int64_t cost = 0;
+    while (!queue_.empty() && (size == 0 || Fits(size + 1, cost + queue_.front().cost))) {
+      const bool backlog = queue_.size() > 1 && !Fits(size + queue_.size(), cost + queued_cost_);
       Request& request = batch.emplace_back(std::move(queue_.front()));
       queue_.pop_front();
       queued_cost_ -= request.cost;
-      request.refusal = Review(request, now);
+      request.refusal = request.caller->Check(now);
       if (!request.refusal.ok()) continue;
-      cost += request.cost;
-      ++size;
+      if (backlog && now - request.arrived >= request.caller->deadline - now) {
+        request.refusal = TooLate();
+        too_short_ = 2 * (now - request.arrived);
+        gave_way_at_ = now;
+      } else {
+        cost += request.cost;
+        ++size;
+      }
     }
     return batch;
   }
@@ -221,7 +221,7 @@ class Batcher {
   int64_t queued_cost_ ABSL_GUARDED_BY(mutex_) = 0;
   int64_t held_bytes_ ABSL_GUARDED_BY(mutex_) = 0;  // Queued or running.
   bool filling_ ABSL_GUARDED_BY(mutex_) = false;    // A leader is waiting for a full batch.
-  absl::Time shed_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time gave_way_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   absl::Duration too_short_ ABSL_GUARDED_BY(mutex_);  // The timeouts that are being shed.
 };
 

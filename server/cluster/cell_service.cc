@@ -1,5 +1,6 @@
 #include "server/cluster/cell_service.h"
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <utility>
@@ -78,7 +79,7 @@ struct Visit {
     if (primary != nullptr || !absl::IsNotFound(failure)) return failure;
     const ViewHandle view = node.registry().view();
     for (const auto& [name, table] : view->tables) {
-      if (std::ranges::count(table->cells(), cell->index()) == 0) continue;
+      if (!HasShareIn(table.value, cell->index())) continue;
       if (cell->engine().catalog().Find(ShareName(table.value)).ok()) continue;
       return absl::UnavailableError(absl::StrCat("table ", Quoted(name), " has not reached it"));
     }
@@ -186,6 +187,8 @@ void Serve(Node& node, OpenStreams& streams, const CallHandle& handle) {
     if (count < 1 || count > 4 * kMaxCells)
       return stream.Finish(Invalid("it has ", count, " calls"));
     CountByKind(stream, request->calls(0));
+    // A write must not give way here, as other cells may have applied their parts of it.
+    if (!std::ranges::all_of(request->calls(), IsRead)) stream.WaiveTimeout();
     const CallHandle call = stream.shared_from_this();
     const auto replies =
         std::make_shared<Replies>(node, call, count, [&node, &streams, &stream](bool sent) {

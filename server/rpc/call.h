@@ -47,6 +47,8 @@ class Call : public std::enable_shared_from_this<Call> {
   void Follow(const Rules& rules);
   // So does this, which gives each request the time that kTimeoutHeader names, if that is there.
   absl::Status ReadTimeout();
+  // The request being served is not to be held to that time.
+  void WaiveTimeout() { caller_.deadline = absl::FromChrono(context_.deadline()); }
   // Empty if the caller has sent none of this name.
   absl::string_view Header(const char* name) const;
 
@@ -63,7 +65,6 @@ class Call : public std::enable_shared_from_this<Call> {
   void SendLast(WireMessage message);
   void Finish(const absl::Status& status);
 
-  const grpc::ServerContext& context() const { return context_; }
   const Caller& caller() const { return caller_; }
 
   // PERMISSION_DENIED unless the caller has the role.

@@ -33,12 +33,12 @@ class ThrottleTest : public ::testing::Test {
   int room_ = 0;  // In thousandths of a read.
 };
 
-TEST_F(ThrottleTest, AnOverloadedServerGetsHalfAsManyAgainAsItAnswersAndAllOnceItHasRecovered) {
+TEST_F(ThrottleTest, AnOverloadedServerGetsLittleMoreThanItAnswersAndAllOnceItHasRecovered) {
   for (int second = 0; second < 20; ++second) Second(200);
   int sent = 0;
   for (int second = 0; second < 100; ++second) sent += Second(200);
   EXPECT_NEAR(sent, 100 * 300, 3000);
-  for (int second = 0; second < 10; ++second) Second(1000);
+  Second(1000);
   EXPECT_EQ(Second(1000), 1000);
 }
 

@@ -163,3 +163,17 @@ def test_mixed_up_folders_and_addresses_are_refused(tmp_path):
             (cells / old).rename(cells / new)
         with pytest.raises(Exited, match="has the files of another cell"):
             server.start()
+
+
+def test_a_full_queue_in_one_cell_leaves_no_write_in_part(tmp_path):
+    with Cluster(tmp_path, "--cells=2", "--queue_mib=1", servers=2) as cluster:
+        service = cluster.service()
+        create(service, rows=4096, dim=128, partitions=2)
+        ids = np.arange(4096)
+        push = {
+            "batch": batch([feature("t")], ids),
+            "gradients": floats(np.full((4096, 128), -1, np.float32)),
+        }
+        for call in [service.start("Push", **push) for _ in range(24)]:
+            call.result()
+        assert (service.lookup("t", ids) == 24).all()

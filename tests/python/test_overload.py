@@ -30,8 +30,8 @@ def overloaded():
     server.stop(None)
 
 
-@pytest.mark.parametrize(("seconds", "header"), [(30, "32768"), (20, "20480"), (1e6, None)])
-def test_the_timeout_is_told_rounded_up(seconds, header):
+@pytest.mark.parametrize(("seconds", "header"), [(30, "30000"), (20.0001, "20001"), (60, None)])
+def test_the_timeout_is_told_unless_it_is_long(seconds, header):
     with overloaded() as (address, told), embedserve.connect(address, timeout=seconds) as client:
         with pytest.raises(embedserve.ResourceExhausted, match="go away"):
             client.multinomial([1.0], 1)

@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
@@ -102,6 +103,15 @@ TEST_F(BatcherTest, ARequestThatHasUsedHalfItsTimeGivesWayOnlyToABacklog) {
   });
   EXPECT_EQ(batches_, (Batches{{0}, {2}, {3}}));
   EXPECT_EQ(codes_[1], absl::StatusCode::kResourceExhausted);
+}
+
+TEST_F(BatcherTest, NoneGivesWayIfAllFitInOneBatch) {
+  Run({.max_batch_size = 3}, [&] {
+    const std::array late = {&Submit({1}), &Submit({2}), &Submit({3})};
+    absl::SleepFor(absl::Seconds(2));
+    for (Caller* caller : late) caller->deadline = absl::Now() + absl::Seconds(1.9);
+  });
+  EXPECT_EQ(batches_, (Batches{{0}, {1, 2, 3}}));
 }
 
 TEST_F(BatcherTest, OnceOneHasGivenWayOthersLikeItAreRefusedAsTheyCome) {
