@@ -18,7 +18,7 @@
 
 #include "bench/driver.h"
 #include "proto/status.h"
-#include "server/rpc/process.h"
+#include "server/process.h"
 
 namespace embedserve::bench {
 namespace {

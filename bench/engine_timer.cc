@@ -15,7 +15,7 @@
 #include "kernels/cpu/host.h"
 #include "proto/status.h"
 #include "server/batching/engine.h"
-#include "server/rpc/process.h"
+#include "server/process.h"
 #include "server/rpc/replies.h"
 #include "server/tables/lifecycle.h"
 #include "server/tables/push.h"

@@ -16,17 +16,25 @@ PERCENTILES = "p50", "p99", "p99.9"
 Result = dict[str, Any]  # As `embedctl bench --json` prints it.
 
 
-def drive(address: str, *flags: str) -> Result:
+def bench(address: str, warm_up: float, seconds: float, *flags: str) -> Result:
+    """Runs `embedctl bench` over TCP. Requests that have failed are in the result's "errors"."""
     command = [
         *(str(options.build / "bin/embedctl"), f"--server={address}", "bench", "--json"),
-        *("--dlrm", f"--rows={options.size(500_000)}", "--batch=1", "--noshared_memory"),
-        *(f"--warmup={options.seconds(0.5)}s", f"--duration={options.seconds(3)}s"),
-        *("--clients=16", *flags),
+        *(f"--warmup={options.seconds(warm_up)}s", f"--duration={options.seconds(seconds)}s"),
+        *("--noshared_memory", *flags),
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if done.returncode:  # Also if any request has failed.
+    if not done.stdout:
         raise RuntimeError(f"embedctl bench has failed:\n{done.stderr}")
     return dict(json.loads(done.stdout))
+
+
+def drive(address: str, *flags: str) -> Result:
+    online = "--dlrm", f"--rows={options.size(500_000)}", "--batch=1", "--clients=16"
+    result = bench(address, 0.5, 3, *online, *flags)
+    if result["errors"]:
+        raise RuntimeError(f"requests have failed: {result['errors']}")
+    return result
 
 
 def plot(results: list[Result], path: Path) -> None:

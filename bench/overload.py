@@ -2,9 +2,7 @@
 
 import collections
 import contextlib
-import json
 import os
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -13,7 +11,7 @@ from typing import NamedTuple
 import grpc
 import numpy as np
 import servers
-from load import Result
+from load import Result, bench
 from options import options
 from schema import GRPC_OPTIONS, Request
 from timing import Report, against, digits
@@ -54,15 +52,7 @@ def on(cores: list[int]) -> Iterator[None]:
 
 
 def embedctl(server: servers.Server, *flags: str) -> Result:
-    command = [
-        *(str(options.build / "bin/embedctl"), f"--server={server.address}", "bench", "--json"),
-        *(f"--warmup={options.seconds(WARM_UP)}s", f"--duration={options.seconds(SECONDS)}s"),
-        *("--noshared_memory", *flags),
-    ]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    if not done.stdout:  # It also fails if any request has.
-        raise RuntimeError(f"embedctl bench has failed:\n{done.stderr}")
-    return dict(json.loads(done.stdout))
+    return bench(server.address, WARM_UP, SECONDS, *flags)
 
 
 def ours(flags: tuple[str, ...], server: servers.Server, rate: float) -> Result:

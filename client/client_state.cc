@@ -1,7 +1,6 @@
 #include "client/client_state.h"
 
 #include <algorithm>
-#include <random>
 
 #include "client/cluster/cluster.h"
 #include "client/fork_guard.h"
@@ -22,11 +21,6 @@ SharedPool::Locate LocalSocketOf(ClientState& state) {
 }
 
 }  // namespace
-
-uint64_t RandomId() {
-  std::random_device entropy;
-  return std::uniform_int_distribution<uint64_t>()(entropy);
-}
 
 std::vector<int> DimHints::Of(const std::vector<Feature>& features) {
   std::vector<int> dims;
@@ -95,7 +89,7 @@ absl::Status ClientState::FindServer(Deadline& deadline) {
 
 absl::StatusOr<Router*> ClientState::RouterFor(absl::string_view method, Deadline& deadline) {
   if (server == Server::kAlone || !Router::Routes(method)) return nullptr;
-  if (server == Server::kUnknown) RETURN_IF_ERROR(GetStatus(deadline).status());
+  RETURN_IF_ERROR(LearnEpoch(deadline));
   return routes() ? cluster->Ready(deadline) : nullptr;
 }
 

@@ -18,6 +18,7 @@
 #include "client/transport.h"
 #include "client/workers.h"
 #include "embedserve/client.h"
+#include "proto/random_id.h"
 
 namespace embedserve {
 
@@ -44,8 +45,6 @@ class DimHints {
   absl::Mutex mutex_;
   absl::flat_hash_map<std::string, int> dims_ ABSL_GUARDED_BY(mutex_);
 };
-
-uint64_t RandomId();
 
 struct ClientState {
   ClientState(const std::string& address, ClientOptions settings);

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "client/pieces.h"
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "proto/tensor.h"
 

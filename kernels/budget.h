@@ -1,4 +1,4 @@
-// Limits on the memory that tables may take.
+// Limits on the memory that tables and requests may take.
 #pragma once
 
 #include <algorithm>

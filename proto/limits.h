@@ -14,7 +14,7 @@ inline constexpr int64_t kMaxWeightRows = int64_t{1} << 20;
 inline constexpr int64_t kMaxReplyBytes = int64_t{1} << 30;
 
 // About how large a scan's pages are: within the 4 MiB that stock clients accept.
-inline constexpr int64_t kPageBytes = 2 << 20;
+inline constexpr int64_t kScanPageBytes = 2 << 20;
 
 inline absl::Status CheckLimit(absl::string_view what, int64_t amount, int64_t limit) {
   if (amount <= limit) return absl::OkStatus();

@@ -18,8 +18,8 @@
 #include "server/exporter.h"
 #include "server/flags.h"
 #include "server/logging.h"
+#include "server/process.h"
 #include "server/restart.h"
-#include "server/rpc/process.h"
 #include "server/rpc/server.h"
 #include "server/security.h"
 

@@ -2,12 +2,19 @@
 
 #include "absl/flags/commandlineflag.h"
 #include "absl/flags/reflection.h"
+#include "absl/strings/match.h"
 
 namespace embedserve::cli {
 
 bool FlagIsGiven(const std::string& name) {
   const absl::CommandLineFlag& flag = *absl::FindCommandLineFlag(name);
   return flag.CurrentValue() != flag.DefaultValue();
+}
+
+absl::Status WithFlagHint(const absl::Status& status, const char* flag) {
+  if (!absl::IsAlreadyExists(status) || !absl::StrContains(status.message(), "ask to"))
+    return status;
+  return absl::AlreadyExistsError(absl::StrCat(status.message(), " (", flag, ")"));
 }
 
 absl::StatusOr<v1::Dtype> ChooseDtype(const std::string& value, v1::Dtype otherwise) {

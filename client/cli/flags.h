@@ -14,6 +14,9 @@ namespace embedserve::cli {
 // Whether the flag differs from its default.
 bool FlagIsGiven(const std::string& name);
 
+// Where the server says to ask for something, this adds the flag that does.
+absl::Status WithFlagHint(const absl::Status& status, const char* flag);
+
 // What `value`, given for the flag `name`, stands for.
 template <class T>
 absl::StatusOr<T> Choose(const char* name, const std::string& value,

@@ -80,12 +80,10 @@ absl::StatusOr<v1::TableInfo> Upload(const Client& client, const Arguments& argu
       client.ImportTable({table, arguments.replace, next_rows},
                          {absl::InfiniteDuration(), [&] { return !committing && Interrupted(); }});
   const absl::Status& status = info.status();
-  if (absl::IsAlreadyExists(status) && !arguments.replace) {
-    return absl::AlreadyExistsError(absl::StrCat(status.message(), " (--replace)"));
-  }
   if (committing && absl::IsUnavailable(status)) {
     return Prefixed(status, "all rows were sent, and may or may not have been imported: ");
   }
+  RETURN_IF_ERROR(WithFlagHint(status, "--replace"));
   return info;
 }
 

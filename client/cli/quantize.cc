@@ -16,10 +16,7 @@ absl::Status Quantize(const Client& client, const Arguments& arguments) {
                                    arguments.replace};
   ASSIGN_OR_RETURN(const v1::TableInfo source, client.GetTable(request.table));
   const auto copy = client.QuantizeTable(request, {absl::InfiniteDuration()});
-  if (absl::IsAlreadyExists(copy.status()) && !arguments.replace) {
-    return absl::AlreadyExistsError(absl::StrCat(copy.status().message(), " (--replace)"));
-  }
-  RETURN_IF_ERROR(copy.status());
+  RETURN_IF_ERROR(WithFlagHint(copy.status(), "--replace"));
   std::cout << "Quantised " << request.table << " into " << request.into << ": "
             << FormatShape(*copy) << ", " << FormatBytes(Total(*copy, &v1::TableInfo::Shard::bytes))
             << " from " << FormatBytes(Total(source, &v1::TableInfo::Shard::bytes)) << ".\n";

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "client/cli/commands.h"
+#include "client/cli/flags.h"
 #include "client/cli/format.h"
 #include "proto/status.h"
 
@@ -25,10 +26,7 @@ std::string Describe(const v1::Snapshot& snapshot) {
 
 absl::Status CreateSnapshot(const Client& client, const Arguments& arguments) {
   const auto snapshot = client.CreateSnapshot(arguments.operands[0], arguments.overwrite);
-  if (absl::IsAlreadyExists(snapshot.status())) {
-    return absl::AlreadyExistsError(absl::StrCat(snapshot.status().message(), " (--overwrite)"));
-  }
-  RETURN_IF_ERROR(snapshot.status());
+  RETURN_IF_ERROR(WithFlagHint(snapshot.status(), "--overwrite"));
   std::cout << "Saved " << Describe(*snapshot) << ".\n";
   return absl::OkStatus();
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proto/placement.h"
 #include "proto/status.h"
 
 namespace embedserve {
@@ -45,7 +46,7 @@ absl::Status Errand::Deliver(std::span<Parcel> parcels) {
 std::vector<int64_t> Errand::GenerationsIn(int cell) const {
   std::vector<int64_t> generations;
   for (const v1::PlacedTable* table : found_) {
-    if (std::ranges::count(table->cells(), cell) > 0) generations.push_back(table->generation());
+    if (HasShareIn(*table, cell)) generations.push_back(table->generation());
   }
   return generations;
 }

@@ -7,10 +7,10 @@
 #include <type_traits>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "client/cluster/reads.h"
 #include "client/cluster/write.h"
 #include "client/transport.h"
+#include "proto/random_id.h"
 #include "proto/status.h"
 
 namespace embedserve {
@@ -79,7 +79,7 @@ struct Dispatcher {
   }
 
   Courier& courier;
-  Tickets tickets{absl::Uniform<uint64_t>(absl::BitGen())};
+  Tickets tickets{RandomId()};
 };
 
 struct Routed {

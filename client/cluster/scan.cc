@@ -70,7 +70,7 @@ struct TableScan {
     // Even one row from each share can be too much.
     const v1::ScanResponse& model = parcels.front().answer.scan();
     const size_t bytes = model.rows().data().size() + model.optimizer_state().data().size();
-    const int64_t most = kPageBytes * RowsIn(parcels.front()) / std::max<int64_t>(bytes, 1) + 1;
+    const int64_t most = kScanPageBytes * RowsIn(parcels.front()) / std::max<int64_t>(bytes, 1) + 1;
     for (int64_t first = 0; first < rows; first += most) {
       RETURN_IF_ERROR(Page(parcels, first, std::min(first + most, rows)));
     }

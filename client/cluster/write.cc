@@ -39,7 +39,8 @@ Write::~Write() {
 }
 
 absl::StatusOr<int64_t> Write::Send(std::span<Parcel> parts, Errand& errand) {
-  if (std::exchange(epoch_, errand.map().epoch()) != epoch_) applied_.clear();
+  const uint64_t epoch = errand.map().epoch();
+  if (std::exchange(epoch_, epoch) != epoch) applied_.clear();
   // A cell that has applied the write would only acknowledge whatever else it were sent.
   for (const Parcel& part : parts) {
     const auto earlier = applied_.find(part.call.cell());

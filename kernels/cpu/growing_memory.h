@@ -37,7 +37,3 @@ class GrowingMemory {
 };
 
 }  // namespace embedserve::kernels::cpu
-
-namespace embedserve::kernels {
-using cpu::GrowingMemory;
-}  // namespace embedserve::kernels

@@ -33,9 +33,9 @@ HWY_INLINE int StepColumns(const O optimizer, int first, int dim, float* HWY_RES
 // kWidth columns at a time from `first` on, until some need the guards, and returns where it has
 // stopped. If a gradient is not finite, neither is its step or its state.
 template <class T, int kWidth, class O>
-HWY_INLINE int StepUnguarded(const O optimizer, int first, int dim,
-                             const float* HWY_RESTRICT gradients, float* HWY_RESTRICT values,
-                             float* HWY_RESTRICT state) {
+HWY_INLINE int StepBlocks(const O optimizer, int first, int dim,
+                          const float* HWY_RESTRICT gradients, float* HWY_RESTRICT values,
+                          float* HWY_RESTRICT state) {
   const hn::CappedTag<float, kWidth> d;
   for (; first + kWidth <= dim; first += kWidth) {
     HWY_ALIGN float next[1 + O::kColumnStates][kWidth];
@@ -58,11 +58,12 @@ HWY_INLINE int StepUnguarded(const O optimizer, int first, int dim,
   return first;
 }
 
+// Returns how many columns it has stepped.
 template <class T, class O>
 HWY_INLINE int StepUnguarded(const O& optimizer, int dim, const float* gradients, float* values,
                              float* state) {
-  const int first = StepUnguarded<T, 32>(optimizer, 0, dim, gradients, values, state);
-  return StepUnguarded<T, 8>(optimizer, first, dim, gradients, values, state);
+  const int first = StepBlocks<T, 32>(optimizer, 0, dim, gradients, values, state);
+  return StepBlocks<T, 8>(optimizer, first, dim, gradients, values, state);
 }
 
 template <class T, class O>

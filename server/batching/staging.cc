@@ -77,15 +77,15 @@ absl::StatusOr<Staging::Vote> Staging::VoteOf(const v1::MeasureStepRequest& requ
 absl::Status Staging::Add(const v1::Piece& name, Piece piece, absl::Time now) {
   if (name.index() < 0 || name.rank() < 0) return Invalid("piece.index or piece.rank is negative");
   const absl::MutexLock lock(&mutex_);
-  if (bytes_ + Cost(piece) > max_bytes_) {
-    return Exhausted("staged pushes are at their limit of ", max_bytes_, " bytes");
-  }
   Step& step = steps_[name.step_id()];
   if (step[Purpose::kCommit].complete) return absl::OkStatus();  // The commit will tell.
   step.last_call = now;
   std::map<int, Piece>& staged = step.pieces[name.rank()];
   const auto held = staged.find(name.index());
   const int64_t growth = Cost(piece) - (held == staged.end() ? 0 : Cost(held->second));
+  if (bytes_ + growth > max_bytes_) {
+    return Exhausted("staged pushes are at their limit of ", max_bytes_, " bytes");
+  }
   absl::StatusOr<kernels::Charge> charge = memory_->Take(std::max<int64_t>(growth, 0));
   RETURN_IF_ERROR(Prefixed(charge.status(), "the piece cannot be staged: "));
   step.charge.Add(*std::move(charge));

@@ -2,13 +2,14 @@
 
 #include <utility>
 
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "server/rpc/pollers.h"
 
 namespace embedserve::server {
 
 v1::WriteId FreshWriteId(uint64_t epoch) {
-  static const uint64_t client = server::RandomId();
+  static const uint64_t client = RandomId();
   static std::atomic<uint64_t> writes = 0;
   v1::WriteId id;
   id.set_client(client);

@@ -89,6 +89,7 @@ absl::StatusOr<ClusterOptions> ClusterOptionsFromFlags() {
     if (replicas < 0 || replicas > 9) return Invalid("--replicas must be 1 to 9");
     options.replicas = replicas;
   }
+  if (options.replace_after < absl::ZeroDuration()) return Invalid("--replace_after is negative");
   if (options.max_lag < absl::Seconds(1)) return Invalid("--max_lag must be at least 1s");
   return options;
 }

@@ -8,6 +8,7 @@
 
 #include "absl/strings/numbers.h"
 #include "proto/placement.h"
+#include "proto/random_id.h"
 #include "server/tables/lifecycle.h"
 
 namespace embedserve::server {
@@ -23,9 +24,8 @@ absl::Status Empty(Store& store, uint64_t epoch) {
 
 void Restore(Cell& cell, const View& view) {
   const state::Config& config = view.config.value;
-  const bool unused = std::ranges::none_of(view.tables, [&](const auto& entry) {
-    return std::ranges::count(entry.second->cells(), cell.index()) > 0;
-  });
+  const bool unused = std::ranges::none_of(
+      view.tables, [&](const auto& entry) { return HasShareIn(entry.second.value, cell.index()); });
   const absl::MutexLock lock(&cell.replica().changing());
   if (cell.primary() == nullptr || cell.engine().store().epoch() >= config.epoch()) return;
   const absl::Status status = cell.engine().RunWithStore([&](Store& store) {

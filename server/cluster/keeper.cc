@@ -11,14 +11,6 @@
 namespace embedserve::server {
 namespace {
 
-bool IsListed(const state::Cell& record, MemberId member) {
-  return record.primary() == member || Has(record.backups(), member);
-}
-
-bool IsWanted(const state::Plan::Cell& plan, MemberId member) {
-  return Has(plan.members(), member) || Has(plan.followers(), member);
-}
-
 Path TrashOf(Path folder) { return folder += ".removed"; }
 
 }  // namespace
@@ -52,7 +44,7 @@ void Keeper::Report(const absl::Status& status) {
 absl::Status Keeper::Recover() {
   std::error_code ignored;
   std::filesystem::remove_all(TrashOf(folder()), ignored);
-  const auto root = PosixFileSystem().Open(folder() / "root", FileSystem::Mode::kRead);
+  const auto root = PosixFileSystem().Open(folder() / kRootFile, FileSystem::Mode::kRead);
   return absl::IsNotFound(root.status()) ? absl::OkStatus() : Open();
 }
 

@@ -2,8 +2,10 @@
 
 #include <spdlog/spdlog.h>
 
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "server/cluster/timing.h"
+#include "server/storage/store.h"
 #include "server/tables/values.h"
 
 namespace embedserve::server {
@@ -22,7 +24,7 @@ absl::StatusOr<ViewHandle> FindOrFound(const ClusterOptions& options, bool may_f
                                        Registry& registry) {
   state::Config config;
   config.set_format_version(kFormatVersion);
-  config.set_id(server::RandomId());
+  config.set_id(RandomId());
   config.set_cells(options.cells.value_or(12));
   config.set_replicas(options.replicas.value_or(1));
   const std::string key = registry.keys().config();
@@ -46,7 +48,7 @@ absl::StatusOr<std::unique_ptr<Membership>> Membership::Open(const ClusterOption
   RETURN_IF_ERROR(files.MakeFolder(folder / "cells"));
   ASSIGN_OR_RETURN(member->lock_, files.Open(folder / "lock", FileSystem::Mode::kCreate));
   RETURN_IF_ERROR(member->lock_->Lock());
-  if (files.Open(folder / "root", FileSystem::Mode::kRead).ok()) {
+  if (files.Open(folder / kRootFile, FileSystem::Mode::kRead).ok()) {
     return absl::FailedPreconditionError(absl::StrCat(
         folder.string(), " has the tables of a server that ran alone; give a member of a cluster ",
         "another --data_dir, and move tables with embedctl export and import"));
@@ -69,7 +71,7 @@ absl::Status Membership::Identify(const Path& folder, const View& view) {
                      PosixFileSystem().List(folder / "cells"));
     if (!cells.empty()) return Prefixed(file.status(), "it has cells, but: ");
     identity.set_cluster(view.config->id());
-    identity.set_member(server::RandomId() | 1);  // Zero is nobody.
+    identity.set_member(RandomId() | 1);  // Zero is nobody.
     identity.set_follower(!follows_.empty());
     const std::string bytes = Framed(kMagic, identity);
     RETURN_IF_ERROR(

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "embedserve/options.h"
+#include "proto/random_id.h"
 #include "server/cluster/registry.h"
 #include "server/storage/file_system.h"
 #include "server/storage/framing.h"
@@ -57,7 +58,7 @@ class Membership {
 
   Registry& registry_;
   const std::string follows_;
-  const uint64_t incarnation_ = server::RandomId();
+  const uint64_t incarnation_ = RandomId();
   MemberId id_ = 0;
   std::string address_;
   std::unique_ptr<File> lock_;

@@ -73,8 +73,7 @@ bool Node::HasCaughtUp() {
     const CellHandle held = cell(index);
     const bool current = held != nullptr && (held->primary() != nullptr ||
                                              (listed && held->replica().lag() < kSilence));
-    const state::Plan::Cell& plan = view->plan->cells(index);
-    const bool planned = Has(plan.members(), id()) || Has(plan.followers(), id());
+    const bool planned = IsWanted(view->plan->cells(index), id());
     if (planned && !current && (view->IsServed(index) || record.primary() == id())) return false;
   }
   return caught_up_ = true;

@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "proto/placement.h"
 #include "proto/status.h"
 #include "server/cluster/changes.h"
 
@@ -64,7 +65,7 @@ absl::StatusOr<v1::AbandonCellResponse> AbandonCell(Node& node,
       Transaction change;
       change.If(keys.cell(cell), revision).If(keys.config(), view.config.revision);
       for (const auto& [name, table] : view.tables) {
-        if (std::ranges::count(table->cells(), cell) == 0) continue;
+        if (!HasShareIn(table.value, cell)) continue;
         dropped.insert(name);
         if (change.message().changes_size() < kChangesAtOnce) {
           change.Erase(keys.table(view.config->epoch(), name));

@@ -14,18 +14,14 @@ namespace embedserve::server {
 namespace {
 
 bool IsPlanned(const View& view, MemberId member) {
-  return std::ranges::any_of(view.plan->cells(), [&](const state::Plan::Cell& cell) {
-    return Has(cell.members(), member) || Has(cell.followers(), member);
-  });
+  return std::ranges::any_of(view.plan->cells(),
+                             [&](const state::Plan::Cell& cell) { return IsWanted(cell, member); });
 }
 
 // A cell that has no running primary waits for those that have its writes.
 bool IsAwaited(const View& view, MemberId member) {
   for (int cell = 0; cell < view.config->cells(); ++cell) {
-    const state::Cell& record = view.cells[cell].value;
-    if (!view.IsServed(cell) && (record.primary() == member || Has(record.backups(), member))) {
-      return true;
-    }
+    if (!view.IsServed(cell) && IsListed(view.cells[cell].value, member)) return true;
   }
   return false;
 }

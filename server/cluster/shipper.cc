@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "proto/random_id.h"
+
 namespace embedserve::server {
 namespace {
 
@@ -36,7 +38,7 @@ absl::StatusOr<peer::Response> Shipper::Ask(int kind, WireMessage body, absl::Du
 absl::StatusOr<Mark> Shipper::Greet() {
   parts_ = {};
   const absl::MutexLock lock(&uploading_);
-  session_ = server::RandomId();
+  session_ = RandomId();
   ASSIGN_OR_RETURN(const peer::Response copy, Ask(Request::kHelloFieldNumber, {}, kPatience));
   snapshots_.clear();
   for (const v1::Snapshot& snapshot : copy.snapshots()) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "proto/placement.h"
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "server/cluster/changes.h"
 #include "server/cluster/cut.h"
@@ -29,7 +30,7 @@ absl::StatusOr<const Stored<state::Snapshot>*> Find(const View& view, const std:
 v1::Snapshot Describe(const std::string& name, const ClusterCut& cut) {
   v1::Snapshot snapshot;
   snapshot.set_name(name);
-  snapshot.set_id(server::RandomId());
+  snapshot.set_id(RandomId());
   snapshot.set_created_unix_micros(cut.cells.front().created_unix_micros());
   for (const v1::Snapshot& cell : cut.cells) snapshot.set_bytes(snapshot.bytes() + cell.bytes());
   for (const auto& [table_name, table] : cut.view->tables) {

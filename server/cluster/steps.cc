@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "client/cluster/write.h"
+#include "proto/random_id.h"
 #include "server/cluster/orders.h"
 
 namespace embedserve::server {
@@ -62,7 +63,7 @@ class StepTickets {
   }
 
  private:
-  Tickets tickets_{server::RandomId()};
+  Tickets tickets_{RandomId()};
   absl::Mutex mutex_;
   std::deque<std::pair<v1::Span, absl::Duration>> failed_ ABSL_GUARDED_BY(mutex_);
 };

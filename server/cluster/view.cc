@@ -5,6 +5,7 @@
 #include "absl/hash/hash.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "proto/checks.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
 #include "server/tables/values.h"
@@ -94,7 +95,7 @@ std::string View::AddressOf(MemberId member) const {
 
 absl::StatusOr<const Stored<v1::PlacedTable>*> View::Find(const std::string& table) const {
   if (const auto found = tables.find(table); found != tables.end()) return &found->second;
-  return absl::NotFoundError(absl::StrCat("table ", Quoted(table), " does not exist"));
+  return NoSuchTable(table);
 }
 
 v1::ClusterMap View::MapFor(const std::string& pool) const {

@@ -24,6 +24,15 @@ bool Has(const Range& members, MemberId member) {
   return std::find(members.begin(), members.end(), member) != members.end();
 }
 
+// Whether the member has every acknowledged write of the cell.
+inline bool IsListed(const state::Cell& record, MemberId member) {
+  return record.primary() == member || Has(record.backups(), member);
+}
+
+inline bool IsWanted(const state::Plan::Cell& plan, MemberId member) {
+  return Has(plan.members(), member) || Has(plan.followers(), member);
+}
+
 // A value, and the revision of its last change, which is 0 if there is no such key.
 template <class Message>
 struct Stored {

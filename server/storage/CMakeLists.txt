@@ -8,4 +8,4 @@ endif()
 embedserve_schema(embedserve_storage format.proto)
 target_include_directories(embedserve_storage SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(embedserve_storage PUBLIC embedserve_tables absl::time
-                      PRIVATE embedserve_kernels_cpu absl::random_random spdlog::spdlog)
+                      PRIVATE embedserve_kernels_cpu spdlog::spdlog)

@@ -5,7 +5,6 @@
 
 #include <climits>
 
-#include "absl/random/random.h"
 #include "proto/status.h"
 #include "server/storage/checksum_avx2.h"
 
@@ -30,8 +29,6 @@ uint64_t Checksum(std::span<const std::byte> bytes, uint64_t seed) {
 #endif
   return XXH3_64bits_withSeed(bytes.data(), bytes.size(), seed);
 }
-
-uint64_t RandomId() { return absl::Uniform<uint64_t>(absl::BitGen()); }
 
 absl::Status Damaged(const File& file, int64_t offset, absl::string_view what) {
   return absl::DataLossError(

@@ -17,7 +17,6 @@ namespace embedserve::server {
 inline constexpr uint64_t kFormatVersion = 1;
 
 uint64_t Checksum(std::span<const std::byte> bytes, uint64_t seed = 0);
-uint64_t RandomId();
 
 absl::Status Damaged(const File& file, int64_t offset, absl::string_view what);
 

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/time/clock.h"
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
 

@@ -99,7 +99,7 @@ void Store::LogTables() const {
 
 absl::StatusOr<format::Root> Store::ReadOrCreateRoot() {
   format::Root root;
-  const Path path = options_.folder / "root";
+  const Path path = options_.folder / kRootFile;
   const auto file = files_.Open(path, FileSystem::Mode::kRead);
   if (absl::IsNotFound(file.status())) {
     ASSIGN_OR_RETURN(const std::vector<std::string> checkpoints, files_.List(checkpoints_));
@@ -144,12 +144,12 @@ absl::Status Store::WriteRoot(const format::Root& root) {
 absl::Status Store::PublishRoot(const format::Root& root) {
   const absl::MutexLock lock(&publishing_);
   root_ = root;
-  return PublishDraft(files_, options_.folder / "root");
+  return PublishDraft(files_, options_.folder / kRootFile);
 }
 
 absl::Status Store::DraftRoot(const format::Root& root) const {
   const std::string bytes = Framed(kRootMagic, root);
-  return WriteDraft(files_, options_.folder / "root", std::as_bytes(std::span(bytes)));
+  return WriteDraft(files_, options_.folder / kRootFile, std::as_bytes(std::span(bytes)));
 }
 
 absl::StatusOr<std::vector<TableHandle>> Store::LoadCheckpoint(uint64_t checkpoint) const {

@@ -21,6 +21,9 @@
 
 namespace embedserve::server {
 
+// A folder has this file if it has a store.
+inline constexpr const char* kRootFile = "root";
+
 struct StoreOptions {
   FileSystem* files = &PosixFileSystem();
   Path folder;
@@ -84,8 +87,8 @@ class Store {
   // Lets a backlog read every write so far.
   absl::Status SealLog();
 
-  // A copy. Follow logs and applies the source's next write, and Secure makes all such as durable
-  // as an acknowledged one. For one thread at a time.
+  // A copy. Follow logs and applies the source's next write, and Secure makes all such writes as
+  // durable as an acknowledged one. For one thread at a time.
   absl::Status Follow(std::span<const std::byte> payload, int64_t unix_micros);
   absl::Status Secure();
   // A new file to fill, which KeepIncoming checks and makes the snapshot `name`. Thread-safe.

@@ -7,6 +7,7 @@
 
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "proto/random_id.h"
 #include "proto/status.h"
 #include "server/storage/framing.h"
 #include "server/storage/overdraft.h"

@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "kernels/jobs.h"
+#include "proto/checks.h"
 #include "proto/placement.h"
 #include "proto/status.h"
 #include "server/tables/limits.h"
@@ -169,7 +170,7 @@ absl::Status CheckWhole(const v1::Table& table) {
 absl::StatusOr<v1::Table> CompleteDefinition(v1::Table table) {
   RETURN_IF_ERROR(CheckTableName(table.name(), table.has_share()));
   const absl::Status status = Complete(table);
-  RETURN_IF_ERROR(Prefixed(status, "table ", Quoted(table.name()), ": "));
+  RETURN_IF_ERROR(About(table, status));
   return table;
 }
 

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "proto/status.h"
 #include "server/tables/definition.h"
-#include "server/tables/table_count.h"
+#include "server/tables/limits.h"
 #include "server/tables/upsert.h"
 
 namespace embedserve::server {

@@ -6,7 +6,7 @@
 
 #include "proto/status.h"
 #include "server/tables/definition.h"
-#include "server/tables/table_count.h"
+#include "server/tables/limits.h"
 
 namespace embedserve::server {
 

@@ -56,7 +56,7 @@ void Lookup::PlanSelected(std::span<const Selection> select) {
 }
 
 int64_t Lookup::bytes() const {
-  auto bytes = static_cast<int64_t>(arena_.bytes()) + batch_.values * kernels::SizeOf(dtype_);
+  auto bytes = static_cast<int64_t>(arena_.bytes()) + value_bytes();
   for (const Fetch& fetch : fetches_) bytes += fetch.scratch_bytes();
   if (!batch_.hashed) return bytes;
   for (const Feature& feature : batch_.features) {  // The most that is not yet planned.

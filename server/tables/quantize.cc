@@ -9,7 +9,7 @@
 #include "proto/placement.h"
 #include "proto/status.h"
 #include "server/tables/definition.h"
-#include "server/tables/table_count.h"
+#include "server/tables/limits.h"
 
 namespace embedserve::server {
 namespace {

@@ -12,7 +12,7 @@ ScanPage::ScanPage(Scan& scan)
       table_(scan.tables_[scan.table_]),
       result_{.packed = scan.packed_, .table = table_->definition().name()} {}
 
-int64_t ScanPage::bytes() const { return kPageBytes; }
+int64_t ScanPage::bytes() const { return kScanPageBytes; }
 
 absl::StatusOr<Read::State> ScanPage::Advance(const Round& round) {
   if (!fetches_.empty()) {
@@ -20,7 +20,7 @@ absl::StatusOr<Read::State> ScanPage::Advance(const Round& round) {
     return State::kDone;
   }
   const int state_width = scan_.state_ ? table_->state_width() : 0;
-  const int64_t most = kPageBytes / (8 + 4 * (table_->dim() + state_width)) / scan_.parts_;
+  const int64_t most = kScanPageBytes / (8 + 4 * (table_->dim() + state_width)) / scan_.parts_;
   const std::span<const uint32_t> positions = scan_.Take(std::max<int64_t>(most, 1), arena_);
   ASSIGN_OR_RETURN(result_.ids,
                    Array::Allocate(round.shards.host(), v1::DTYPE_INT64, {std::ssize(positions)}));

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <ranges>
 
+#include "proto/limits.h"
 #include "proto/status.h"
-#include "server/tables/limits.h"
 
 namespace embedserve::server {
 namespace {

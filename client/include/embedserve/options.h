@@ -36,7 +36,7 @@ struct ClientOptions {
   int64_t piece_bytes = int64_t{1} << 20;
   // this many at a time, each on a connection of its own.
   int parallel_pieces = 4;
-  // Upsert and SetSamplingWeights are atomic up to this size, and go in chunks beyond it.
+  // Upsert, Erase and SetSamplingWeights are atomic up to this size, and go in chunks beyond it.
   int64_t chunk_bytes = int64_t{256} << 20;
   // With a server of the same user on this machine, large lookups and pushes go through shared
   // memory instead of the socket, whenever it can be had.

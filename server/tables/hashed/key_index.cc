@@ -6,8 +6,8 @@
 #include <cstring>
 #include <utility>
 
-#include "absl/random/random.h"
 #include "kernels/math/weight_tree.h"
+#include "proto/random_id.h"
 
 namespace embedserve::server {
 namespace {
@@ -66,7 +66,7 @@ int64_t KeyIndex::BytesFor(int64_t capacity) {
 }
 
 KeyIndex::KeyIndex(std::shared_ptr<kernels::Budget> budget)
-    : memory_(std::move(budget)), seed_(absl::Uniform<uint64_t>(absl::BitGen())) {}
+    : memory_(std::move(budget)), seed_(RandomId()) {}
 
 absl::Status KeyIndex::Allocate(int64_t capacity) {
   const int64_t bytes = BytesFor(capacity);

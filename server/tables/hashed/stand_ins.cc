@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_map.h"
+#include "proto/limits.h"
 #include "proto/status.h"
-#include "server/tables/limits.h"
 
 namespace embedserve::server {
 
