@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <chrono>
 #include <iterator>
 #include <utility>
 #include <vector>
@@ -39,10 +40,11 @@ class MemoryPool::Shelf {
   void Put(Memory memory, size_t size) {
     if (size > limit_) return;
     std::vector<Memory> evicted;  // Released after the lock.
+    const Clock::time_point now = Clock::now();
     const absl::MutexLock lock(&mutex_);
-    blocks_.push_back({std::move(memory), size});
+    blocks_.push_back({std::move(memory), size, now});
     bytes_ += size;
-    while (bytes_ > limit_ || blocks_.size() > kMaxBlocks) {
+    while (bytes_ > limit_ || blocks_.size() > kMaxBlocks || now - blocks_.front().put > kMaxIdle) {
       bytes_ -= blocks_.front().size;
       evicted.push_back(std::move(blocks_.front().memory));
       blocks_.erase(blocks_.begin());
@@ -58,11 +60,16 @@ class MemoryPool::Shelf {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   static constexpr size_t kMaxBlocks = 1024;
+  // Or every burst, of any size, would add to the memory for good.
+  static constexpr std::chrono::seconds kMaxIdle{10};
 
   struct Block {
     Memory memory;
     size_t size;
+    Clock::time_point put;
   };
 
   const size_t limit_;

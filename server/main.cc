@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "proto/status.h"
+#include "server/batching/chores.h"
 #include "server/cluster/cluster.h"
 #include "server/config.h"
 #include "server/exporter.h"
@@ -139,6 +140,7 @@ absl::Status Serve(std::span<char* const> arguments, std::deque<DeclaredTable> t
       return;
     }
   });
+  const Chores trimming(absl::Seconds(10), ReturnFreedMemory);
   while (!StopComesWithin(kTick)) {
     if (const absl::Status health = backend->Health(); !health.ok()) {
       return Restart(health, arguments, address, devices);

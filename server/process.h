@@ -17,9 +17,12 @@ inline void TuneProcess(int cores, int idle_bytes = 128 << 20) {
   mallopt(M_TRIM_THRESHOLD, idle_bytes);
   mallopt(M_TOP_PAD, idle_bytes / 8);
   // Calls move from thread to thread. With an arena each, all would come to keep that much.
-  mallopt(M_ARENA_MAX, std::clamp(cores / 2, 2, 8));
+  mallopt(M_ARENA_MAX, std::clamp(cores / 2, 1, 8));
   // Some distributions build Abseil with this debugging aid on, at a cost to every lock.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 }
+
+// Called now and then, this keeps a burst from adding to resident memory for good.
+inline void ReturnFreedMemory() { malloc_trim(0); }
 
 }  // namespace embedserve::server

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <thread>
 #include <vector>
@@ -58,6 +59,15 @@ TEST_F(MemoryPoolTest, KeepsTheNewestBlocksWithinItsLimit) {
   EXPECT_EQ(live_, 5 * kMiB);
   for (const size_t size : {2, 3}) ASSERT_TRUE(pool.Allocate(size * kMiB).ok());
   EXPECT_EQ(allocations_, 4);
+}
+
+TEST_F(MemoryPoolTest, LetsGoOfBlocksThatHaveLongBeenIdle) {
+  MemoryPool pool = NewPool(8 * kMiB);
+  for (const size_t size : {1, 2}) ASSERT_TRUE(pool.Allocate(size * kMiB).ok());
+  std::this_thread::sleep_for(std::chrono::milliseconds(10'100));
+  ASSERT_TRUE(pool.Allocate(kMiB).ok());
+  EXPECT_EQ(live_, kMiB);
+  EXPECT_EQ(allocations_, 2);
 }
 
 TEST_F(MemoryPoolTest, PassesOnItsSourcesError) {

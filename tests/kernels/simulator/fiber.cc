@@ -11,8 +11,13 @@
 #include <sanitizer/tsan_interface.h>
 #endif
 
-// For functions that are entered on one stack and left on another.
+// For functions that are entered on one stack and left on another. With no_sanitize, Clang would
+// still record each entry, until ThreadSanitizer's own stack overflowed.
+#ifdef __clang__
+#define SWITCHES_STACKS __attribute__((noinline, disable_sanitizer_instrumentation))
+#else
 #define SWITCHES_STACKS __attribute__((noinline, no_sanitize("address", "thread")))
+#endif
 
 namespace embedserve::simulator {
 namespace {
