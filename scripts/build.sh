@@ -79,6 +79,8 @@ configure_sanitized() {
   need_test_packages
   need_packages clang-19 libclang-rt-19-dev lld-19 llvm-19
   configure "$1"
+  # If the compiler has changed, CMake has started afresh, and without the preset's sanitizers.
+  grep -q '^EMBEDSERVE_SANITIZE:STRING=.' "$ROOT/build-$1/CMakeCache.txt" || configure "$1"
 }
 
 # build_programs NAME...: builds these programs of build/bin, and what they need.

@@ -64,9 +64,21 @@ grpc_slice grpc_slice_new_with_user_data(void* p, size_t len, void (*destroy)(vo
 
 extern "C" const char* __tsan_default_options() { return "halt_on_error=1"; }
 
-// Those libraries call malloc and memcpy, which it sees, under locks that it does not see.
+// Those libraries call malloc and memcpy, which it sees, under locks that it does not see. So
+// do others for them, and the stack then lacks gRPC's frames.
 extern "C" const char* __tsan_default_suppressions() {
   return "race:libgrpc.so\n"
          "race:libgrpc++.so\n"
-         "race:libgpr.so\n";
+         "race:libgpr.so\n"
+         "called_from_lib:libabsl_cord.so\n"
+         "called_from_lib:libabsl_cord_internal.so\n"
+         "called_from_lib:libabsl_graphcycles_internal.so\n"
+         "called_from_lib:libabsl_malloc_internal.so\n"
+         "called_from_lib:libabsl_random_internal_pool_urbg.so\n"
+         "called_from_lib:libabsl_status.so\n"
+         "called_from_lib:libabsl_time.so\n"
+         "called_from_lib:libabsl_time_zone.so\n"
+         "called_from_lib:libcrypto.so\n"
+         "called_from_lib:libssl.so\n"
+         "called_from_lib:libupb.so\n";
 }

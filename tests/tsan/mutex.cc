@@ -8,6 +8,7 @@
 
 #include <string>
 
+#include "absl/base/call_once.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/notification.h"
 #include "tests/tsan/next.h"
@@ -141,6 +142,17 @@ HIDDEN bool Notification::WaitForNotificationWithTimeout(Duration timeout) const
 }
 HIDDEN void Notification::WaitForNotification() const {
   WaitForNotificationWithDeadline(InfiniteFuture());
+}
+
+// call_once waits in this for the thread that came first.
+HIDDEN uint32_t base_internal::SpinLockWait(std::atomic<uint32_t>* w, int n,
+                                            const SpinLockWaitTransition trans[],
+                                            SchedulingMode scheduling_mode) {
+  const absl::Cleanup acquire = [w] { __tsan_acquire(w); };
+  return REAL(uint32_t,
+              "_ZN*13base_internal12SpinLockWaitEPSt6atomicIjEiPKNS1_22SpinLockWaitTransitionENS1_"
+              "14SchedulingModeE",
+              w, n, trans, scheduling_mode);
 }
 
 ABSL_NAMESPACE_END
