@@ -10,12 +10,21 @@ namespace {
 
 using Description = v1::DescribeClusterResponse;
 
-void AskForCopies(Node& node, MemberId member, Description::Server& server) {
+// The server may not yet have seen that it has been taken off the list.
+void CorrectRole(const View& view, MemberId member, Description::Copy& copy) {
+  if (copy.role() != "backup" && copy.role() != "follower") return;
+  const state::Cell& record = view.cells[copy.cell()].value;
+  if (IsListed(record, member) || Has(record.followers(), member)) return;
+  copy.set_role(IsWanted(view.plan->cells(copy.cell()), member) ? "joining" : "leaving");
+}
+
+void AskForCopies(Node& node, const View& view, MemberId member, Description::Server& server) {
   peer::Request request;
   request.set_member(member);
   Deadline deadline(absl::Seconds(2), nullptr);
   const auto response = node.peers().Ask(server.address(), WireMessage(request), deadline);
   if (response.ok()) *server.mutable_copies() = response->copies();
+  for (Description::Copy& copy : *server.mutable_copies()) CorrectRole(view, member, copy);
   server.set_problem(std::string(response.status().message()));
 }
 
@@ -53,7 +62,7 @@ absl::StatusOr<Description> DescribeCluster(Node& node,
   const int count = cluster.servers_size();
   RETURN_IF_ERROR(node.steps.RunAll(count, 32, deadline, [&](int i, Deadline& /*own*/) {
     Description::Server& server = *cluster.mutable_servers(i);
-    if (server.alive()) AskForCopies(node, members[i], server);
+    if (server.alive()) AskForCopies(node, *view, members[i], server);
     return absl::OkStatus();
   }));
   std::sort(cluster.mutable_servers()->begin(), cluster.mutable_servers()->end(),

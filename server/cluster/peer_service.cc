@@ -10,7 +10,6 @@ absl::StatusOr<peer::Response> Respond(Node& node, const peer::Request& request)
   if (request.member() != node.id())
     return absl::UnavailableError("another server has its address");
   if (request.kind_case() == peer::Request::KIND_NOT_SET) {
-    node.Latest();  // Or its roles could be older than the state that they are shown beside.
     peer::Response response;
     for (const auto& copy : node.Copies()) *response.add_copies() = copy;
     return response;
