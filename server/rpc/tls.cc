@@ -20,6 +20,8 @@ namespace tls = grpc::experimental;
 using Context = std::unique_ptr<SSL_CTX, decltype(&SSL_CTX_free)>;
 
 Context NewContext() {
+  // gRPC's threads run to the end, so OpenSSL must not clear up under them at exit.
+  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
   Context context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   // By default OpenSSL would ask the terminal for a key's password.
   SSL_CTX_set_default_passwd_cb(context.get(), [](char*, int, int, void*) { return -1; });

@@ -1,5 +1,5 @@
-add_library(tsan_annotations OBJECT EXCLUDE_FROM_ALL grpc.cc mutex.cc)
-target_link_libraries(tsan_annotations PUBLIC absl::synchronization ${CMAKE_DL_LIBS})
+add_library(tsan_annotations OBJECT EXCLUDE_FROM_ALL grpc.cc mutex.cc status.cc)
+target_link_libraries(tsan_annotations PUBLIC absl::status absl::synchronization ${CMAKE_DL_LIBS})
 if(NOT EMBEDSERVE_SANITIZE STREQUAL thread)
   return()
 endif()

@@ -6,31 +6,12 @@
 
 #include <sanitizer/tsan_interface.h>
 
-#include <string>
-
 #include "absl/base/call_once.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/notification.h"
-#include "tests/tsan/next.h"
-
-#define HIDDEN __attribute__((visibility("hidden")))
-#define QUOTED_NOW(word) #word
-#define QUOTED(word) QUOTED_NOW(word)
-// Calls the library's function. A class's name in a symbol follows that of Abseil's namespace.
-#define REAL(Result, symbol, ...)                                                   \
-  [](auto... arguments) {                                                           \
-    static const auto kReal = Next<Result(decltype(arguments)...)>(Symbol(symbol)); \
-    return kReal(arguments...);                                                     \
-  }(__VA_ARGS__)
+#include "tests/tsan/abseil.h"
 
 namespace {
-
-using embedserve::testing::Next;
-
-std::string Symbol(std::string symbol) {
-  const std::string inner = QUOTED(ABSL_OPTION_INLINE_NAMESPACE_NAME);
-  return symbol.replace(symbol.find('*'), 1, "4absl" + std::to_string(inner.size()) + inner);
-}
 
 // Each of these three spans a call to the library.
 auto Locking(absl::Mutex* mutex, unsigned flags = 0) {
